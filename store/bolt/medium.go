@@ -1,0 +1,164 @@
+package bolt
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/mcp-streamd/streamd/internal/engine"
+	"github.com/mcp-streamd/streamd/store"
+)
+
+// reclaimStep is how many dropped records a commit deletes beyond twice what
+// it adds. Closing a large session then delays nobody for long, and deletion
+// still outruns any rate of appends.
+const reclaimStep = 1024
+
+// medium implements [engine.Medium]. Only Load runs outside the committer.
+type medium struct {
+	db      *bbolt.DB
+	state   state
+	txid    int
+	garbage []engine.Ref
+	batch   batch
+}
+
+func (m *medium) Backlog() bool { return len(m.garbage) > 0 }
+
+func (m *medium) Close() error { return m.db.Close() }
+
+func (m *medium) Commit(c *engine.Changes) error {
+	m.batch.encode(c)
+	defer m.batch.reset()
+	garbage := append(m.garbage, c.Dropped...) //nolint:gocritic // kept only if the commit succeeds
+	next := state{records: m.state.records, nextLoc: c.NextLoc}
+
+	err := guard(func() error {
+		return m.db.Update(func(tx *bbolt.Tx) error {
+			w := logWriter{bucket: tx.Bucket([]byte(logBucket)), records: &next.records}
+			w.bucket.FillPercent = 1 // nothing is ever inserted between two keys
+			for _, p := range m.batch.puts {
+				w.put(p.key, m.batch.values[p.start:p.end], p.key >= recordKey(m.state.nextLoc, 0))
+			}
+			for _, loc := range c.Deleted {
+				w.delete(engine.Ref{Loc: loc})
+			}
+			for budget := reclaimStep + 2*len(m.batch.puts); budget > 0 && len(garbage) > 0; garbage = garbage[1:] {
+				budget -= w.delete(garbage[0])
+			}
+			return cmp.Or(w.err, tx.Bucket([]byte(metaBucket)).Put([]byte(stateKey), next.encode()))
+		})
+	})
+	if err != nil {
+		return m.explain(err)
+	}
+	if len(garbage) == 0 {
+		garbage = nil
+	}
+	m.state, m.garbage = next, garbage
+	m.txid++
+	return nil
+}
+
+// explain maps a failed commit to what it means for the caller.
+func (m *medium) explain(err error) error {
+	if txid, viewErr := currentTxid(m.db); viewErr != nil || txid != m.txid {
+		// The header was written but not synced, or the file is no longer mapped.
+		return fmt.Errorf("%w: commit: %w", store.ErrOutcomeUnknown, err)
+	}
+	switch {
+	case errors.Is(err, store.ErrCorrupt):
+		return err
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG):
+		return fmt.Errorf("%w: commit: %w", store.ErrFull, err)
+	}
+	return fmt.Errorf("%w: commit: %w", store.ErrUnavailable, err)
+}
+
+// logWriter changes the log and keeps its count of records.
+type logWriter struct {
+	bucket  *bbolt.Bucket
+	records *uint64
+	key     [8]byte
+	err     error
+}
+
+func (w *logWriter) put(key uint64, value []byte, isNew bool) {
+	if isNew {
+		*w.records++
+	}
+	w.err = cmp.Or(w.err, w.bucket.Put(binary.BigEndian.AppendUint64(w.key[:0], key), value))
+}
+
+// delete removes a record's parts and returns how many it looked for. A
+// record made and dropped in one transaction was never written.
+func (w *logWriter) delete(ref engine.Ref) int {
+	cursor, parts := w.bucket.Cursor(), partCount(ref.Size)
+	for part := range parts {
+		key := binary.BigEndian.AppendUint64(w.key[:0], recordKey(ref.Loc, part))
+		if found, _ := cursor.Seek(key); bytes.Equal(found, key) {
+			*w.records--
+			w.err = cmp.Or(w.err, cursor.Delete())
+		}
+	}
+	return parts
+}
+
+// batch is a transaction's records, encoded into one reused buffer.
+type batch struct {
+	values encoder
+	puts   []put
+}
+
+type put struct {
+	key        uint64
+	start, end int
+}
+
+// add takes what has been appended to b.values as one record.
+func (b *batch) add(key uint64, extended encoder) {
+	start := len(b.values)
+	b.values = extended.finish(key, start)
+	b.puts = append(b.puts, put{key, start, len(b.values)})
+}
+
+func (b *batch) encode(c *engine.Changes) {
+	size := 0
+	for i := range c.Events {
+		size += len(c.Events[i].Data) + 8*partCount(c.Events[i].Size) + store.EventOverhead
+	}
+	b.values = slices.Grow(b.values, size)
+
+	for i := range c.Sessions {
+		b.add(recordKey(c.Sessions[i].Loc, 0), b.values.session(&c.Sessions[i]))
+	}
+	for i := range c.Streams {
+		b.add(recordKey(c.Streams[i].Loc, 0), b.values.stream(&c.Streams[i]))
+	}
+	for i := range c.Events {
+		r := &c.Events[i]
+		b.add(recordKey(r.Loc, 0), append(b.values.event(r), payloadPart(r.Data, 0)...))
+		for part := 1; part < partCount(r.Size); part++ {
+			b.add(recordKey(r.Loc, part), append(append(b.values, kindPart, 0), payloadPart(r.Data, part)...))
+		}
+	}
+	// bbolt shifts a node's entries to insert a key anywhere but at its end.
+	slices.SortFunc(b.puts, func(a, b put) int { return cmp.Compare(a.key, b.key) })
+}
+
+func (b *batch) reset() {
+	if cap(b.values) > 4<<20 {
+		*b = batch{}
+	}
+	b.values, b.puts = b.values[:0], b.puts[:0]
+}
+
+func payloadPart(data []byte, part int) []byte {
+	return data[part*partBytes : min(len(data), (part+1)*partBytes)]
+}
