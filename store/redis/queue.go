@@ -1,0 +1,150 @@
+package redis
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	goredis "github.com/redis/go-redis/v9"
+)
+
+// A batch is large enough to spread the cost of a round trip, and small enough
+// that Redis works on one while the next is being filled.
+const (
+	batchOps   = 128
+	batchBytes = 1 << 20
+	laneDepth  = 3 // batches in flight
+)
+
+// attempt is one try at an operation. Its worker writes the outcome between
+// the states taken and finished.
+type attempt struct {
+	op    *op
+	round *round
+	state atomic.Int32
+
+	reply   reply
+	err     error // the script's refusal
+	failure error // why there is no answer to rely on
+	ran     bool  // despite the failure
+}
+
+const (
+	queued = iota
+	taken
+	finished
+	withdrawn
+)
+
+// round is the attempts that one caller waits for.
+type round struct {
+	pending atomic.Int64
+	done    chan struct{}
+}
+
+func (a *attempt) finish() {
+	a.state.Store(finished)
+	if a.round.pending.Add(-1) == 0 {
+		close(a.round.done)
+	}
+}
+
+// route names a lane. Each master has its own, so that one that hangs delays
+// no other, and reads have their own, so that they never wait for replicas.
+type route struct {
+	node   *goredis.Client
+	writes bool
+}
+
+type lane struct {
+	waiting []*attempt
+	workers int
+}
+
+// queue gathers concurrent attempts into batches. There is no timer: a batch is
+// whatever arrived while the ones before it were in flight.
+type queue struct {
+	// send sets each attempt's outcome, and returns an error if the node did not answer.
+	send func(route, []*attempt) error
+
+	mu      sync.Mutex
+	lanes   map[route]*lane
+	closed  bool
+	workers sync.WaitGroup
+}
+
+func (q *queue) add(r route, a *attempt) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		a.failure = goredis.ErrClosed
+		a.finish()
+		return
+	}
+	l := q.lanes[r]
+	if l == nil {
+		l = &lane{}
+		q.lanes[r] = l
+	}
+	l.waiting = append(l.waiting, a)
+	if l.workers < laneDepth && (l.workers < 2 && len(l.waiting) == 1 || len(l.waiting) >= batchOps) {
+		l.workers++
+		q.workers.Go(func() { q.work(r, l) })
+	}
+}
+
+func (q *queue) work(r route, l *lane) {
+	var batch []*attempt
+	for {
+		runtime.Gosched() // lets callers that are ready join the batch
+		if batch = q.take(r, l, batch[:0]); len(batch) == 0 {
+			return
+		}
+		if err := q.send(r, batch); err != nil {
+			// Those behind would wait out the same timeout, batch after batch.
+			q.fail(l, err)
+		}
+		for _, a := range batch {
+			a.finish()
+		}
+	}
+}
+
+// take fills batch. If nothing is waiting, it retires the worker.
+func (q *queue) take(r route, l *lane, batch []*attempt) []*attempt {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for size := 0; len(l.waiting) > 0 && len(batch) < batchOps && size < batchBytes; {
+		a := l.waiting[0]
+		l.waiting[0], l.waiting = nil, l.waiting[1:]
+		if a.state.CompareAndSwap(queued, taken) {
+			batch, size = append(batch, a), size+a.op.size()
+		}
+	}
+	if len(batch) == 0 {
+		if l.workers--; l.workers == 0 {
+			delete(q.lanes, r)
+		}
+	}
+	return batch
+}
+
+func (q *queue) fail(l *lane, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, a := range l.waiting {
+		if a.state.CompareAndSwap(queued, taken) {
+			a.failure = err
+			a.finish()
+		}
+	}
+	l.waiting = nil
+}
+
+// close refuses further attempts and waits for the workers.
+func (q *queue) close() {
+	q.mu.Lock()
+	q.closed = true
+	q.mu.Unlock()
+	q.workers.Wait()
+}

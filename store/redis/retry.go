@@ -1,0 +1,132 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/mcp-streamd/streamd/store"
+)
+
+const (
+	minBackoff = 4 * time.Millisecond
+	maxBackoff = 400 * time.Millisecond
+)
+
+// one runs a single operation.
+func (b *backend) one(ctx context.Context, o op) (reply, error) {
+	ops := []op{o}
+	b.run(ctx, ops)
+	return ops[0].reply, ops[0].err
+}
+
+// do runs an operation that has no result.
+func (b *backend) do(ctx context.Context, o op) error {
+	_, err := b.one(ctx, o)
+	return err
+}
+
+// run gives each operation its reply or its error. It retries failures for
+// [Options.Timeout], which outlasts a redirect, a restart or a quick failover.
+func (b *backend) run(ctx context.Context, ops []op) {
+	attempts := make([]attempt, len(ops))
+	for i := range ops {
+		attempts[i].op = &ops[i]
+	}
+	deadline, backoff := time.Now().Add(b.opts.Timeout), minBackoff
+	for len(attempts) > 0 {
+		b.try(ctx, attempts)
+		var failed bool
+		if attempts, failed = settle(attempts); len(attempts) == 0 {
+			return
+		}
+		if failed {
+			if b.cluster != nil {
+				b.cluster.ReloadState(ctx)
+			}
+			select {
+			case <-time.After(min(backoff/2+rand.N(backoff/2), time.Until(deadline))):
+			case <-ctx.Done():
+			case <-b.ctx.Done():
+			}
+			backoff = min(2*backoff, maxBackoff)
+		}
+		if ctx.Err() != nil || b.ctx.Err() != nil || !time.Now().Before(deadline) {
+			break
+		}
+	}
+	for i := range attempts {
+		attempts[i].op.giveUp(ctx)
+	}
+}
+
+// try queues the attempts and waits until they have finished or ctx has ended.
+func (b *backend) try(ctx context.Context, attempts []attempt) {
+	r := &round{done: make(chan struct{})}
+	r.pending.Store(int64(len(attempts)))
+	for i := range attempts {
+		a := &attempts[i]
+		a.round = r
+		node, err := b.master(ctx, a.op.shard)
+		if err != nil {
+			a.failure = err
+			a.finish()
+			continue
+		}
+		b.queue.add(route{node, a.op.code().writes()}, a)
+	}
+	select {
+	case <-r.done:
+	case <-ctx.Done():
+	}
+}
+
+// settle records what the attempts achieved and returns those to make next.
+// failed says that they need a pause first.
+func settle(attempts []attempt) (next []attempt, failed bool) {
+	for i := range attempts {
+		a := &attempts[i]
+		o := a.op
+		switch {
+		case a.state.CompareAndSwap(queued, withdrawn):
+		case a.state.Load() == taken:
+			o.ran = true
+		case a.failure != nil:
+			o.err, o.ran, failed = a.failure, o.ran || a.ran, true
+		case errors.Is(a.err, errAgain):
+			o.err = a.err
+		default:
+			o.reply, o.err = a.reply, a.err
+			continue
+		}
+		next = append(next, attempt{op: o})
+	}
+	return next, failed
+}
+
+// giveUp turns the operation's last failure into the caller's error.
+func (o *op) giveUp(ctx context.Context) {
+	kind := store.ErrUnavailable
+	switch {
+	case o.ran && o.code() == opAppend:
+		kind = store.ErrOutcomeUnknown
+	case errors.Is(ctx.Err(), context.Canceled):
+		o.err = ctx.Err()
+		return
+	case o.err != nil && goredis.HasErrorPrefix(o.err, "MISCONF"):
+		kind = store.ErrFull // Redis cannot write to its disk
+	}
+	// The failure is kept as text: a timeout of ours must not pass for the caller's.
+	cause := "no reply"
+	if o.err != nil {
+		cause = o.err.Error()
+	}
+	o.err = fmt.Errorf("%w: redis: %s", kind, cause)
+	if ctx.Err() != nil {
+		o.err = fmt.Errorf("%w: %w", o.err, ctx.Err())
+	}
+}
