@@ -1,0 +1,164 @@
+// Package sse reads and writes server-sent events by the WHATWG grammar.
+//
+// Unlike an EventSource, it reports a block that only sets the id or the retry
+// time, and it hands over all the events of one read together, which is what a
+// relay needs to resume a stream and to store a burst in one write.
+package sse
+
+import (
+	"bytes"
+	"io"
+	"strconv"
+	"time"
+)
+
+// Event is one block of a stream.
+type Event struct {
+	Type  string
+	ID    string
+	HasID bool          // an empty ID resets the stream's cursor
+	Retry time.Duration // zero if the block sets none
+	Data  []byte        // nil if the block has no data field, and so is not dispatched
+
+	// TooLarge stands for a block past the reader's limit. The other fields
+	// are unset, and the rest of the block is skipped.
+	TooLarge bool
+}
+
+const (
+	minBuffer = 2 << 10
+	maxBuffer = 64 << 10
+	bom       = "\xef\xbb\xbf"
+
+	// fieldRoom is how much longer than the limit a line may be.
+	fieldRoom = len(bom + "data: ")
+)
+
+// Reader parses a stream.
+type Reader struct {
+	src   io.Reader
+	limit int
+	buf   []byte
+
+	line     []byte // the part of the current line from earlier reads
+	midLine  bool
+	afterCR  bool
+	started  bool
+	skipping bool
+	block    Event
+	done     []Event
+}
+
+// NewReader returns a reader of events whose data is at most limit bytes.
+func NewReader(src io.Reader, limit int) *Reader {
+	return &Reader{src: src, limit: limit, buf: make([]byte, minBuffer)}
+}
+
+// Read reads from the source once and returns the events that this completed,
+// which may be none and may come with an error. A block that the stream ends
+// in the middle of is dropped.
+func (r *Reader) Read() ([]Event, error) {
+	n, err := r.src.Read(r.buf)
+	r.feed(r.buf[:n])
+	// Most streams are quiet, so only a busy one earns a larger buffer.
+	if n == len(r.buf) && n < maxBuffer {
+		r.buf = make([]byte, 2*n)
+	}
+	events := r.done
+	r.done = nil
+	return events, err
+}
+
+func (r *Reader) feed(chunk []byte) {
+	for len(chunk) > 0 {
+		if r.afterCR && chunk[0] == '\n' {
+			chunk = chunk[1:]
+		}
+		r.afterCR = false
+		end := lineEnd(chunk)
+		if end < 0 {
+			r.extend(chunk)
+			return
+		}
+		r.extend(chunk[:end])
+		r.endLine()
+		r.afterCR = chunk[end] == '\r'
+		chunk = chunk[end+1:]
+	}
+}
+
+// lineEnd returns the place of the first CR or LF, or -1.
+func lineEnd(b []byte) int {
+	lf := bytes.IndexByte(b, '\n')
+	if lf >= 0 {
+		b = b[:lf]
+	}
+	if cr := bytes.IndexByte(b, '\r'); cr >= 0 {
+		return cr
+	}
+	return lf
+}
+
+func (r *Reader) extend(part []byte) {
+	r.midLine = r.midLine || len(part) > 0
+	switch {
+	case r.skipping:
+	case len(r.line)+len(part) > r.limit+fieldRoom:
+		r.overflow()
+	default:
+		r.line = append(r.line, part...)
+	}
+}
+
+func (r *Reader) overflow() {
+	r.done = append(r.done, Event{TooLarge: true})
+	r.block, r.line, r.skipping = Event{}, nil, true
+}
+
+func (r *Reader) endLine() {
+	line, blank := r.line, !r.midLine
+	if !r.started {
+		line = bytes.TrimPrefix(line, []byte(bom))
+	}
+	r.started, r.midLine, r.line = true, false, r.line[:0]
+	if cap(r.line) > maxBuffer {
+		r.line = nil
+	}
+	switch {
+	case r.skipping:
+		r.skipping = !blank
+	case len(line) > 0:
+		name, value, _ := bytes.Cut(line, []byte(":"))
+		r.field(name, bytes.TrimPrefix(value, []byte(" ")))
+	default:
+		if r.block.Data != nil || r.block.HasID || r.block.Retry > 0 {
+			r.done = append(r.done, r.block)
+		}
+		r.block = Event{}
+	}
+}
+
+func (r *Reader) field(name, value []byte) {
+	switch string(name) {
+	case "event":
+		r.block.Type = string(value)
+	case "id":
+		if bytes.IndexByte(value, 0) < 0 {
+			r.block.ID, r.block.HasID = string(value), true
+		}
+	case "retry":
+		if ms, err := strconv.ParseUint(string(value), 10, 32); err == nil {
+			r.block.Retry = time.Duration(ms) * time.Millisecond
+		}
+	case "data":
+		if r.block.Data == nil {
+			r.block.Data = make([]byte, 0, len(value))
+		} else {
+			r.block.Data = append(r.block.Data, '\n')
+		}
+		r.block.Data = append(r.block.Data, value...)
+		if len(r.block.Data) > r.limit {
+			r.overflow()
+		}
+	}
+}

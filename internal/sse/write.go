@@ -1,0 +1,42 @@
+package sse
+
+import (
+	"bytes"
+	"strconv"
+	"strings"
+)
+
+// KeepAlive is a comment, which clients ignore and proxies count as traffic.
+const KeepAlive = ": keep-alive\n\n"
+
+// Append adds e to buf as one block. No value can start a field or end the
+// block: each line break in the data becomes LF, and the type and id end at
+// their first.
+func Append(buf []byte, e Event) []byte {
+	if e.Type != "" {
+		buf = appendField(buf, "event: ", e.Type)
+	}
+	if e.ID != "" || e.HasID {
+		buf = appendField(buf, "id: ", e.ID)
+	}
+	if e.Retry > 0 {
+		buf = appendField(buf, "retry: ", strconv.FormatInt(e.Retry.Milliseconds(), 10))
+	}
+	for data, more := e.Data, e.Data != nil; more; {
+		line := data
+		end := lineEnd(data)
+		if more = end >= 0; more {
+			line, data = data[:end], bytes.TrimPrefix(data[end:], []byte("\r"))
+			data = bytes.TrimPrefix(data, []byte("\n"))
+		}
+		buf = append(append(append(buf, "data: "...), line...), '\n')
+	}
+	return append(buf, '\n')
+}
+
+func appendField(buf []byte, name, value string) []byte {
+	if end := strings.IndexAny(value, "\r\n"); end >= 0 {
+		value = value[:end]
+	}
+	return append(append(append(buf, name...), value...), '\n')
+}

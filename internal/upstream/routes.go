@@ -1,0 +1,36 @@
+package upstream
+
+import (
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+)
+
+// Routes sends the MCP endpoint to mcp, and /.well-known/ and the listed paths
+// straight to the pool. A listed path that ends in a slash covers all below it.
+func (p *Pool) Routes(mcp http.Handler, pass []string) http.Handler {
+	pass = append([]string{"/.well-known/"}, pass...)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch at := r.URL.Path; {
+		case at == p.Path():
+			mcp.ServeHTTP(w, r)
+		case p.isPlain(at) && slices.ContainsFunc(pass, func(listed string) bool {
+			return at == listed || strings.HasSuffix(listed, "/") && strings.HasPrefix(at, listed)
+		}):
+			p.ServeHTTP(w, r)
+		default:
+			http.Error(w, "not found; the MCP endpoint is "+p.Path(), http.StatusNotFound)
+		}
+	})
+}
+
+// isPlain reports whether no server would take the path for its MCP endpoint.
+// Servers fold case, resolve dots, decode twice and match by prefix.
+func (p *Pool) isPlain(at string) bool {
+	at, endpoint := strings.ToLower(strings.TrimSuffix(at, "/")), strings.ToLower(strings.TrimSuffix(p.Path(), "/"))
+	if at == endpoint || endpoint != "" && strings.HasPrefix(at, endpoint+"/") {
+		return false
+	}
+	return at == "" || at == path.Clean(at) && !strings.ContainsFunc(at, func(r rune) bool { return r <= ' ' || strings.ContainsRune(`\;%?#`, r) })
+}

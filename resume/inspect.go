@@ -1,0 +1,165 @@
+package resume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mcp-streamd/streamd/internal/lease"
+	"github.com/mcp-streamd/streamd/store"
+)
+
+// Timeline is what the store holds of a session. It has no payloads and no credentials.
+type Timeline struct {
+	Version string    `json:"version,omitempty"` // the negotiated revision
+	Created time.Time `json:"created"`
+	Active  time.Time `json:"active"`
+	Expires time.Time `json:"expires"`
+	Closed  bool      `json:"closed"` // only the times are known of a closed session
+
+	// Homes are where the session has lived. Each after the first is a restore.
+	Homes []Placement `json:"homes,omitempty"`
+
+	// Streams are in the order that they began. A call that was answered
+	// promptly with JSON has none.
+	Streams []StreamSummary `json:"streams,omitempty"`
+}
+
+// Placement is a session's arrival on a server.
+type Placement struct {
+	Time     time.Time `json:"time"`
+	Replica  string    `json:"replica,omitempty"`
+	Instance string    `json:"instance,omitempty"`
+}
+
+// StreamSummary describes a call, or the standalone stream.
+type StreamSummary struct {
+	Name       string    `json:"name"` // the part of its event ids before the underscore
+	Standalone bool      `json:"standalone,omitempty"`
+	Methods    []string  `json:"methods,omitempty"`
+	RequestIDs []string  `json:"requestIds,omitempty"` // as JSON
+	Started    time.Time `json:"started"`
+	Updated    time.Time `json:"updated"`
+
+	// The events from First to Next-1 are stored. Resuming from an index below
+	// First-1 fails.
+	First int64 `json:"first"`
+	Next  int64 `json:"next"`
+	Bytes int64 `json:"bytes"`
+
+	// Outcome is how the call ended: empty while it runs, [OutcomePurged] if
+	// that is no longer stored, [OutcomeUnavailable] if the store failed it,
+	// and [OutcomeLost] also if its replica is silent but nobody has resumed yet.
+	Outcome Outcome `json:"outcome,omitempty"`
+}
+
+// Inspect reads a session's timeline, and changes nothing. session is the
+// client's Mcp-Session-Id, or the start of it as logs give it. The error is a
+// [store.ErrNotFound] if there is no such session.
+func Inspect(ctx context.Context, s store.EventStore, tenant, session string) (Timeline, error) {
+	info, err := findSession(ctx, s, tenant, strings.TrimPrefix(strings.TrimSpace(session), store.ReservedPrefix))
+	if err != nil {
+		return Timeline{}, err
+	}
+	t := Timeline{Created: info.Created, Active: info.Active, Expires: info.Expires, Closed: info.Closed}
+	if t.Closed {
+		return t, nil
+	}
+	state := (*sessionState)(nil).fork()
+	for e, err := range s.After(ctx, info.Key.Key(streamRecord), -1, store.AfterOptions{}) {
+		if err == nil {
+			err = state.apply(e)
+		}
+		if err != nil {
+			return t, fmt.Errorf("read the session's record: %w", err)
+		}
+		if at := state.home(); at.Generation >= len(t.Homes) {
+			t.Homes = append(t.Homes, Placement{Time: e.Time, Replica: at.Replica, Instance: at.Instance})
+		}
+	}
+	t.Version = state.Version
+	for stream, err := range store.Streams(ctx, s, info.Key) {
+		if err != nil {
+			return t, fmt.Errorf("list the session's streams: %w", err)
+		}
+		if !isName(stream.Key.Stream) {
+			continue
+		}
+		summary, err := summarize(ctx, s, stream, stream.Key.Stream == state.Standalone)
+		if err != nil {
+			return t, fmt.Errorf("read stream %s: %w", stream.Key.Stream, err)
+		}
+		t.Streams = append(t.Streams, summary)
+	}
+	slices.SortStableFunc(t.Streams, func(a, b StreamSummary) int { return a.Started.Compare(b.Started) })
+	return t, nil
+}
+
+func findSession(ctx context.Context, s store.EventStore, tenant, id string) (found store.SessionInfo, err error) {
+	key := sessionKey(tenant, id)
+	if len(id) >= nameLength {
+		return s.StatSession(ctx, key)
+	}
+	for info, err := range store.Sessions(ctx, s, store.Scope{Tenant: tenant}) {
+		if err != nil {
+			return found, err
+		}
+		name := strings.TrimPrefix(info.Key.Session, store.ReservedPrefix)
+		if !isName(name) || !strings.HasPrefix(info.Key.Session, key.Session) {
+			continue
+		}
+		if found.Key.Session != "" && found.Key != info.Key {
+			return found, fmt.Errorf("%w: several session ids start like that", store.ErrInvalid)
+		}
+		found = info
+	}
+	if found.Key.Session == "" {
+		return found, store.ErrNotFound
+	}
+	return found, nil
+}
+
+func summarize(ctx context.Context, s store.EventStore, info store.StreamInfo, standalone bool) (StreamSummary, error) {
+	summary := StreamSummary{
+		Name: info.Key.Stream, Standalone: standalone, Started: info.Created, Updated: info.Updated,
+		First: info.First, Next: info.Next, Bytes: info.Bytes,
+	}
+	if standalone {
+		return summary, nil
+	}
+	c, err := parseStoredCall(info)
+	if err != nil {
+		return summary, err
+	}
+	summary.Started = c.started
+	for _, m := range c.requests {
+		summary.Methods, summary.RequestIDs = append(summary.Methods, m.Method), append(summary.RequestIDs, string(m.ID))
+	}
+	summary.Outcome, err = storedOutcome(ctx, s, c)
+	return summary, err
+}
+
+func storedOutcome(ctx context.Context, s store.EventStore, c storedCall) (Outcome, error) {
+	if !c.Sealed {
+		// A call's first heartbeat may still be on its way.
+		silent, err := lease.Silent(ctx, s, c.Key.Tenant, c.lease)
+		if silent && time.Since(c.Created) > time.Second {
+			return OutcomeLost, err
+		}
+		return "", err
+	}
+	for e, err := range s.After(ctx, c.Key, max(c.Next-2, -1), store.AfterOptions{Epoch: c.Epoch}) {
+		if errors.Is(err, store.ErrEventsPurged) {
+			break
+		} else if err != nil {
+			return "", err
+		}
+		rec, err := decodeRecord(e.Data)
+		return cmp.Or(rec.end, OutcomeUnavailable), err
+	}
+	return OutcomePurged, nil
+}
