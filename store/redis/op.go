@@ -79,11 +79,15 @@ const (
 	statusOverPinned
 	statusFull
 	statusOtherFormat
+	statusSkipped
 )
 
 var (
 	// errAgain means that the script ran out of budget before it finished the operation.
 	errAgain = errors.New("redis is busy reclaiming space")
+
+	// errSkipped means that it ran out before it began the operation.
+	errSkipped = errors.New("skipped")
 
 	errBadReply = fmt.Errorf("%w: unexpected reply from the Redis script", store.ErrCorrupt)
 )
@@ -117,6 +121,8 @@ func refusal(status byte, s *scanner) error {
 	switch status {
 	case statusAgain:
 		return errAgain
+	case statusSkipped:
+		return errSkipped
 	case statusFailed:
 		return fmt.Errorf("%w: redis: %s", store.ErrCorrupt, s.rest)
 	case statusNotFound:

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -50,10 +51,10 @@ func (a *attempt) finish() {
 }
 
 // route names a lane. Each master has its own, so that one that hangs delays
-// no other, and reads have their own, so that they never wait for replicas.
+// no other. Reads have their own, so that they wait for neither replicas nor sweeps.
 type route struct {
-	node   *goredis.Client
-	writes bool
+	node           *goredis.Client
+	writes, sweeps bool
 }
 
 type lane struct {
@@ -100,12 +101,19 @@ func (q *queue) work(r route, l *lane) {
 		if batch = q.take(r, l, batch[:0]); len(batch) == 0 {
 			return
 		}
-		if err := q.send(r, batch); err != nil {
+		err := q.send(r, batch)
+		var skipped []*attempt
+		for _, a := range batch {
+			if errors.Is(a.err, errSkipped) {
+				skipped = append(skipped, a)
+			} else {
+				a.finish()
+			}
+		}
+		q.putBack(l, skipped)
+		if err != nil {
 			// Those behind would wait out the same timeout, batch after batch.
 			q.fail(l, err)
-		}
-		for _, a := range batch {
-			a.finish()
 		}
 	}
 }
@@ -127,6 +135,20 @@ func (q *queue) take(r route, l *lane, batch []*attempt) []*attempt {
 		}
 	}
 	return batch
+}
+
+// putBack returns attempts to the front, so that none starves.
+func (q *queue) putBack(l *lane, attempts []*attempt) {
+	if len(attempts) == 0 {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, a := range attempts {
+		a.err = nil
+		a.state.CompareAndSwap(taken, queued)
+	}
+	l.waiting = append(attempts, l.waiting...)
 }
 
 func (q *queue) fail(l *lane, err error) {

@@ -102,11 +102,28 @@ func (b *backend) master(ctx context.Context, shard uint8) (*goredis.Client, err
 	return b.cluster.MasterForKey(ctx, b.keys.shards[shard])
 }
 
+// eachMaster visits the nodes that hold shards. go-redis's ForEachMaster would
+// also visit a dead master whose replica has taken over.
 func (b *backend) eachMaster(ctx context.Context, do func(context.Context, *goredis.Client) error) error {
-	if b.cluster == nil {
-		return do(ctx, b.single)
+	seen := map[*goredis.Client]bool{}
+	for shard := range shards {
+		node, err := b.master(ctx, uint8(shard)) //nolint:gosec // Below shards.
+		if err == nil && !seen[node] {
+			seen[node], err = true, do(ctx, node)
+		}
+		if err != nil {
+			b.rediscover(ctx)
+			return err
+		}
 	}
-	return b.cluster.ForEachMaster(ctx, do)
+	return nil
+}
+
+// rediscover refreshes a cluster's map of slots in the background.
+func (b *backend) rediscover(ctx context.Context) {
+	if b.cluster != nil {
+		b.cluster.ReloadState(ctx)
+	}
 }
 
 // Ping runs an empty script, which unlike PING fails on a node that takes no writes.

@@ -45,9 +45,7 @@ func (b *backend) run(ctx context.Context, ops []op) {
 			return
 		}
 		if failed {
-			if b.cluster != nil {
-				b.cluster.ReloadState(ctx)
-			}
+			b.rediscover(ctx)
 			select {
 			case <-time.After(min(backoff/2+rand.N(backoff/2), time.Until(deadline))):
 			case <-ctx.Done():
@@ -77,7 +75,7 @@ func (b *backend) try(ctx context.Context, attempts []attempt) {
 			a.finish()
 			continue
 		}
-		b.queue.add(route{node, a.op.code().writes()}, a)
+		b.queue.add(route{node, a.op.code().writes(), a.op.code() == opSweep}, a)
 	}
 	select {
 	case <-r.done:
@@ -91,9 +89,9 @@ func settle(attempts []attempt) (next []attempt, failed bool) {
 	for i := range attempts {
 		a := &attempts[i]
 		o := a.op
-		switch {
-		case a.state.CompareAndSwap(queued, withdrawn):
-		case a.state.Load() == taken:
+		switch state := a.state.Swap(withdrawn); {
+		case state == queued:
+		case state == taken:
 			o.ran = true
 		case a.failure != nil:
 			o.err, o.ran, failed = a.failure, o.ran || a.ran, true

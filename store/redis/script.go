@@ -33,7 +33,8 @@ local EVENT_OVERHEAD, SESSION_OVERHEAD, RETRY_WINDOW, PAGE_BYTES, PAGE_EVENTS = 
 `, outOfMemory, formatVersion, digestLen, tenantDigestLen,
 		store.EventOverhead, store.SessionOverhead, store.RetryWindow.Milliseconds(), driver.PageBytes, driver.PageEvents)
 	for _, name := range []string{
-		"call", "record", "index", "log", "session", "producer", "retention", "shard", "read", "write", "restore", "main",
+		"call", "record", "index", "log", "session", "producer", "retention", "shard", "read", "write",
+		"quick", "restore", "main",
 	} {
 		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
 		if err != nil {

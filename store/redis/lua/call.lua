@@ -5,7 +5,8 @@ local call, pack, unpack_struct = redis.call, struct.pack, struct.unpack
 local max, min, sub = math.max, math.min, string.sub
 
 local OK, AGAIN, FAILED, NOT_FOUND, CLOSED, OTHER_EPOCH, SEALED, STALE_PRODUCER, WRONG_INDEX,
-  EPOCH_TAKEN, OVER_SESSION, OVER_PINNED, FULL, OTHER_FORMAT = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13
+  EPOCH_TAKEN, OVER_SESSION, OVER_PINNED, FULL, OTHER_FORMAT, SKIPPED =
+  0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14
 
 local NO_ID = '\0\0\0\0\0\0\0\0' -- the zero epoch, and the zero producer
 local NEVER = math.huge

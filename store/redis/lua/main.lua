@@ -58,7 +58,10 @@ while at <= #ARGV do
   local header = ARGV[at]
   local code, count = unpack_struct('<BH', header)
   local ok, reply = true, nil
-  if work < BUDGET then
+  if by_code[code] == ops.append and count == 1 and not OUT_OF_MEMORY and not sessions[ARGV[at + 1]] then
+    reply = quick_append(header, ARGV[at + 1], ARGV[at + 2], ARGV[at + 3])
+  end
+  if not reply and work < BUDGET then
     -- A damaged key fails its own operation, not the others in the call.
     ok, reply = pcall(by_code[code], header, ARGV[at + 1], ARGV[at + 2], at + 3, count)
   end
@@ -66,7 +69,7 @@ while at <= #ARGV do
     reply = type(reply) == 'table' and reply.err or reply
     reply = string.byte(reply) == OTHER_FORMAT and reply or status(FAILED) .. reply
   end
-  replies[#replies + 1] = reply or status(AGAIN)
+  replies[#replies + 1] = reply or status(SKIPPED)
   at = at + 3 + count
 end
 

@@ -58,9 +58,7 @@ local function encode_stream(s)
     s.kept, s.producer, s.sequence, s.produced, s.produced_at)
 end
 
-local function blank(format)
-  return string.rep('\0', struct.size(format))
-end
+local SESSION_SIZE, STREAM_SIZE = struct.size(SESSION), struct.size(STREAM)
 
 local function change(stream)
   stream.changed, stream.session.changed = true, true
@@ -82,8 +80,12 @@ local function log_key(session, id)
   return session.key .. ':' .. session.nonce .. ':' .. id
 end
 
+local function wake_stream(key, id)
+  wakes[pack('<c0BHc0', sub(key, -DIGEST), 0, #id, id)] = true
+end
+
 local function wake(stream)
   if stream.followed == 1 then
-    wakes[pack('<c0BHc0', sub(stream.session.key, -DIGEST), 0, #stream.id, stream.id)] = true
+    wake_stream(stream.session.key, stream.id)
   end
 end

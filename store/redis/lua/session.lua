@@ -87,7 +87,7 @@ end
 -- Replaces whatever is under key with an empty session. seed is 8 random bytes.
 local function create_session(key, name, seed, created, active)
   drop_session(key)
-  local session = decode_session(key, blank(SESSION))
+  local session = decode_session(key, string.rep('\0', SESSION_SIZE))
   session.nonce = string.format('%08x%08x', unpack_struct('>I4I4', seed))
   session.name, session.created, session.active, session.changed = name, created, active, true
   sessions[key] = session
@@ -100,7 +100,7 @@ end
 
 -- Returns the new stream, unfiled. spec is what stream_spec returns.
 local function create_stream(session, id, spec, created)
-  local stream = decode_stream(session, id, blank(STREAM))
+  local stream = decode_stream(session, id, string.rep('\0', STREAM_SIZE))
   stream.epoch, stream.pinned, stream.lifetime, stream.overhead = spec.epoch, spec.pinned, spec.lifetime, spec.overhead
   stream.lasting = retention(stream) >= session_ttl and 1 or 0
   stream.created, stream.order, stream.unfiled = created, session.order, true
