@@ -123,6 +123,10 @@ func AppendBatch(ctx context.Context, s EventStore, reqs []AppendRequest) []Appe
 		return b.AppendBatch(ctx, reqs)
 	}
 	out := make([]AppendOutcome, len(reqs))
+	if len(reqs) == 1 {
+		out[0].AppendResult, out[0].Err = s.Append(ctx, reqs[0])
+		return out
+	}
 	var wg sync.WaitGroup
 	for i := range reqs {
 		wg.Go(func() { out[i].AppendResult, out[i].Err = s.Append(ctx, reqs[i]) })

@@ -45,6 +45,9 @@ var (
 	// ErrCorrupt means that stored data failed its check and was not served.
 	ErrCorrupt = errors.New("stored data is corrupt")
 
+	// ErrWrongKey means that an event cannot be decrypted with the keys at hand.
+	ErrWrongKey = errors.New("wrong encryption key")
+
 	// ErrUnauthenticated means that a daemon got no valid credential.
 	ErrUnauthenticated = errors.New("unauthenticated")
 

@@ -1,0 +1,46 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/mcp-streamd/streamd/store"
+)
+
+// Append implements [store.EventStore]. However often it must be sent, the
+// append is stored once.
+func (c *Client) Append(ctx context.Context, req store.AppendRequest) (store.AppendResult, error) {
+	if err := cmp.Or(req.Validate(), ctx.Err()); err != nil {
+		return store.AppendResult{}, err
+	}
+	if req.Producer.ID == 0 {
+		req.Producer = c.producers.Acquire(req.Key)
+		defer c.producers.Release(req.Key, req.Producer)
+	}
+	inDoubt := false
+	for r := c.retrier(); ; {
+		outcome := c.appender.append(ctx, &req)
+		if outcome.Err == nil {
+			return outcome.AppendResult, nil
+		}
+		inDoubt = inDoubt || errors.Is(outcome.Err, store.ErrOutcomeUnknown)
+		err := r.pause(ctx, outcome.Err)
+		switch {
+		case err == nil:
+		case inDoubt && !settles(err):
+			// Only the text of err is kept: its sentinel would claim that nothing was stored.
+			return store.AppendResult{}, errors.Join(fmt.Errorf("%w: %s", store.ErrOutcomeUnknown, err.Error()), ctx.Err())
+		default:
+			return store.AppendResult{}, err
+		}
+	}
+}
+
+// settles reports whether a refusal also answers for the attempts before it.
+// These come only after the store has looked for the producer, or from a
+// stream that is gone with whatever it held.
+func settles(err error) bool {
+	return errors.Is(err, store.ErrConflict) || errors.Is(err, store.ErrSealed) || errors.Is(err, store.ErrEventsPurged)
+}

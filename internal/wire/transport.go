@@ -1,0 +1,28 @@
+// Package wire is what the gRPC client and service must agree on: transport
+// settings, the table of errors, and the mapping of messages to store types.
+package wire
+
+import (
+	"time"
+
+	"github.com/mcp-streamd/streamd/store"
+)
+
+const (
+	// MaxMessageBytes fits the largest valid request with all its framing.
+	MaxMessageBytes = store.MaxBatchBytes + 2<<20
+
+	// MaxBatchAppends is the most appends in one AppendBatches message.
+	MaxBatchAppends = 4096
+
+	// A fixed stream window bounds what a stalled reader leaves buffered.
+	StreamWindow = 1 << 20
+	ConnWindow   = 16 << 20
+
+	// Either side pings a silent connection, and drops it if that goes unanswered.
+	PingInterval = 10 * time.Second
+	PingTimeout  = 5 * time.Second
+
+	// MinPingInterval is the fastest that the daemon lets a client ping.
+	MinPingInterval = PingInterval / 2
+)
