@@ -1,0 +1,161 @@
+// Package auth decides what a daemon's callers may do: TLS, bearer tokens, and
+// each token's view of the store.
+package auth
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/mcp-streamd/streamd/internal/reload"
+	"github.com/mcp-streamd/streamd/internal/textfile"
+	"github.com/mcp-streamd/streamd/store"
+)
+
+const (
+	minTokenLength = 16
+
+	// How a token file spells what is not a tenant's name.
+	everyTenant   = "*"
+	defaultTenant = "-"
+)
+
+var errToken = fmt.Errorf("%w: the token is missing or unknown", store.ErrUnauthenticated)
+
+type grant struct {
+	scope    store.Scope
+	readOnly bool
+}
+
+// table is a parsed token file. Keyed by digest, a look-up's timing says
+// nothing about any token.
+type table struct {
+	grants map[[sha256.Size]byte]grant
+	quotas map[string]int64 // has every tenant; zero means no quota
+}
+
+// Tokens grants access to a store by a token file, which it keeps reloading.
+type Tokens struct {
+	store        store.EventStore
+	maxFollowers int
+	file         *reload.Value[*table]
+
+	mu       sync.Mutex
+	accounts map[string]*account
+}
+
+// LoadTokens reads lines of "TOKEN TENANT ro|rw [QUOTA]". The tenants get equal
+// shares of maxFollowers.
+func LoadTokens(path string, s store.EventStore, maxFollowers int, log *slog.Logger) (*Tokens, error) {
+	file, err := reload.Files(log, func(contents [][]byte) (*table, error) { return parseTokens(contents[0]) }, path)
+	if err != nil {
+		return nil, err
+	}
+	return &Tokens{store: s, maxFollowers: maxFollowers, file: file, accounts: map[string]*account{}}, nil
+}
+
+// Tenants returns the tenants that the file names.
+func (t *Tokens) Tenants() []string { return slices.Collect(maps.Keys(t.file.Get().quotas)) }
+
+// Access returns as much of the store as token may use.
+func (t *Tokens) Access(token string) (store.EventStore, error) {
+	file := t.file.Get()
+	g, ok := file.grants[sha256.Sum256([]byte(token))]
+	if !ok {
+		return nil, errToken
+	}
+	v := &view{store: t.store, grant: g, maxFollowers: int64(t.maxFollowers)}
+	name := everyTenant
+	if !g.scope.AllTenants {
+		name, v.quota = g.scope.Tenant, file.quotas[g.scope.Tenant]
+		v.maxFollowers = max(1, v.maxFollowers/int64(len(file.quotas)))
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.accounts[name] == nil {
+		t.accounts[name] = &account{store: t.store, tenant: name}
+	}
+	v.account = t.accounts[name]
+	return v, nil
+}
+
+func parseTokens(content []byte) (*table, error) {
+	t := &table{grants: map[[sha256.Size]byte]grant{}, quotas: map[string]int64{}}
+	if err := textfile.EachLine(content, t.add); err != nil {
+		return nil, err
+	}
+	if len(t.grants) == 0 {
+		return nil, errors.New("it has no tokens")
+	}
+	return t, nil
+}
+
+// add quotes no word in its errors: in a line that is out of order, any may be the token.
+func (t *table) add(words []string) error {
+	if len(words) < 3 {
+		return errors.New("want TOKEN TENANT ro|rw [QUOTA]")
+	}
+	token, tenant, access := words[0], words[1], strings.ToLower(words[2])
+	digest := sha256.Sum256([]byte(token))
+	_, repeated := t.grants[digest]
+	switch {
+	case len(token) < minTokenLength || strings.ContainsFunc(token, func(r rune) bool { return r < '!' || r > '~' }):
+		return fmt.Errorf("a token is at least %d ASCII characters; try `openssl rand -hex 32`", minTokenLength)
+	case repeated:
+		return errors.New("the token is on an earlier line too")
+	case access != "ro" && access != "rw":
+		return errors.New("the third word must be ro or rw")
+	}
+	if tenant == defaultTenant {
+		tenant = ""
+	}
+	g := grant{scope: store.Scope{Tenant: tenant}, readOnly: access == "ro"}
+	if tenant == everyTenant {
+		g.scope = store.Scope{AllTenants: true}
+	}
+	t.grants[digest] = g
+
+	var quota uint64
+	if len(words) > 3 {
+		var err error
+		if quota, err = humanize.ParseBytes(strings.Join(words[3:], " ")); err != nil || quota == 0 || quota > math.MaxInt64 {
+			return errors.New("the quota must be a size above zero, such as 512MiB")
+		}
+	}
+	switch known := t.quotas[tenant]; {
+	case g.scope.AllTenants && quota != 0:
+		return errors.New("a token for every tenant cannot have a quota")
+	case quota != 0 && known != 0 && known != int64(quota):
+		return errors.New("an earlier line gives this tenant another quota")
+	case !g.scope.AllTenants:
+		t.quotas[tenant] = max(known, int64(quota))
+	}
+	return g.scope.Validate()
+}
+
+// TokenFile returns the source of a client's token: a file with one word in it.
+func TokenFile(path string, log *slog.Logger) (func() string, error) {
+	file, err := reload.Files(log, func(contents [][]byte) (string, error) {
+		var all []string
+		err := textfile.EachLine(contents[0], func(words []string) error {
+			all = append(all, words...)
+			return nil
+		})
+		if err != nil || len(all) != 1 {
+			return "", errors.Join(err, errors.New("it must hold one token and nothing else"))
+		}
+		return all[0], nil
+	}, path)
+	if err != nil {
+		return nil, err
+	}
+	return file.Get, nil
+}

@@ -1,0 +1,102 @@
+// Package metrics defines the Prometheus metrics. Every label has a small,
+// fixed set of values: none is an id or anything else that a caller chose.
+package metrics
+
+import (
+	"context"
+	"math"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/mcp-streamd/streamd/store"
+)
+
+// Metrics are the metrics of one process.
+type Metrics struct {
+	registry *prometheus.Registry
+	factory  promauto.Factory
+
+	appends, appendedEvents, appendedBytes prometheus.Counter
+	replayedEvents, replayedBytes          prometheus.Counter
+	followers                              prometheus.Gauge
+	latency                                *prometheus.HistogramVec
+	errors, evictions                      *prometheus.CounterVec
+}
+
+// New returns metrics that include the Go runtime's and the process's.
+func New(version string) *Metrics {
+	m := &Metrics{registry: prometheus.NewRegistry()}
+	m.factory = promauto.With(m.registry)
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.factory.NewGauge(prometheus.GaugeOpts{
+		Name: "streamd_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version},
+	}).Set(1)
+
+	m.appends = m.counter("streamd_appends_total", "Appends acknowledged.")
+	m.appendedEvents = m.counter("streamd_appended_events_total", "Events in acknowledged appends.")
+	m.appendedBytes = m.counter("streamd_appended_bytes_total", "Payload bytes in acknowledged appends.")
+	m.replayedEvents = m.counter("streamd_replayed_events_total", "Events read by replays and followers.")
+	m.replayedBytes = m.counter("streamd_replayed_bytes_total", "Payload bytes read by replays and followers.")
+	m.followers = m.factory.NewGauge(prometheus.GaugeOpts{Name: "streamd_followers", Help: "Live follows."})
+	m.latency = m.factory.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "streamd_store_duration_seconds", Help: "Time per write to the store. Appends that arrive together count once.",
+		Buckets: prometheus.ExponentialBuckets(0.00025, 2, 16),
+	}, []string{"op"})
+	m.errors = m.counterVec("streamd_store_errors_total", "Store calls that failed or were refused.", "op", "reason")
+	m.evictions = m.counterVec("streamd_evicted_events_total", "Events dropped by retention.", "reason")
+	for _, reason := range []store.EvictReason{store.EvictAge, store.EvictSessionSize, store.EvictStoreSize} {
+		m.Evicted(reason, 0)
+	}
+	return m
+}
+
+func (m *Metrics) counter(name, help string) prometheus.Counter {
+	return m.factory.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+}
+
+func (m *Metrics) counterVec(name, help string, labels ...string) *prometheus.CounterVec {
+	return m.factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+}
+
+// Handler serves the metrics.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
+}
+
+// Evicted is a [store.Config.OnEvict].
+func (m *Metrics) Evicted(reason store.EvictReason, events int64) {
+	m.evictions.WithLabelValues(string(reason)).Add(float64(events))
+}
+
+// WatchStore reports, at each scrape, whether s answers and how much the
+// tenants hold in it together.
+func (m *Metrics) WatchStore(s store.EventStore, tenants func() []string) {
+	gauge := func(name, help string, read func(context.Context) float64) {
+		m.factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
+			ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+			defer cancel()
+			return read(ctx)
+		})
+	}
+	gauge("streamd_store_up", "1 if the store answers.", func(ctx context.Context) float64 {
+		if s.Ping(ctx) != nil {
+			return 0
+		}
+		return 1
+	})
+	gauge("streamd_stored_bytes", "Bytes held, counted as for the size caps.", func(ctx context.Context) (total float64) {
+		for _, tenant := range tenants() {
+			bytes, err := s.Usage(ctx, tenant)
+			if err != nil {
+				return math.NaN()
+			}
+			total += float64(bytes)
+		}
+		return total
+	})
+}
