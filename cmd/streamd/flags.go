@@ -1,0 +1,83 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"os"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/pflag"
+
+	"github.com/mcp-streamd/streamd/internal/logging"
+)
+
+// byteSize is a flag such as 512MiB or 1.5 GB.
+type byteSize int64
+
+func (*byteSize) Type() string { return "size" }
+
+func (b *byteSize) String() string {
+	if *b == 0 {
+		return "0"
+	}
+	return humanize.IBytes(uint64(*b))
+}
+
+func (b *byteSize) Set(text string) error {
+	n, err := humanize.ParseBytes(text)
+	if err != nil || n == 0 || n > math.MaxInt64 {
+		return errors.New("want a size above zero, such as 512MiB")
+	}
+	*b = byteSize(n)
+	return nil
+}
+
+func sizeVar(flags *pflag.FlagSet, p *int64, name string, value int64, usage string) {
+	*p = value
+	flags.Var((*byteSize)(p), name, usage)
+}
+
+// lifetime is a duration flag that cannot be zero, which a reader might take
+// for "forever" and the store would take for "the default".
+type lifetime time.Duration
+
+func (*lifetime) Type() string     { return "duration" }
+func (l *lifetime) String() string { return time.Duration(*l).String() }
+
+func (l *lifetime) Set(text string) error {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < time.Millisecond {
+		return errors.New("want a duration of at least 1ms, such as 90s, 30m or 168h")
+	}
+	*l = lifetime(d)
+	return nil
+}
+
+func lifetimeVar(flags *pflag.FlagSet, p *time.Duration, name string, value time.Duration, usage string) {
+	*p = value
+	flags.Var((*lifetime)(p), name, usage)
+}
+
+type logFlags struct {
+	level  slog.Level
+	format string
+}
+
+func (f *logFlags) register(flags *pflag.FlagSet) {
+	flags.TextVar(&f.level, "log-level", slog.LevelInfo, "`level`: debug, info, warn or error")
+	flags.StringVar(&f.format, "log-format", "text", "text or json")
+}
+
+func (f *logFlags) logger() (*slog.Logger, error) {
+	opts := &slog.HandlerOptions{Level: f.level}
+	switch f.format {
+	case "text":
+		return slog.New(logging.Limit(slog.NewTextHandler(os.Stderr, opts))), nil
+	case "json":
+		return slog.New(logging.Limit(slog.NewJSONHandler(os.Stderr, opts))), nil
+	}
+	return nil, usage(fmt.Sprintf("--log-format is %q; want text or json", f.format))
+}

@@ -1,0 +1,42 @@
+// Package storeurl opens the store that a URL names.
+package storeurl
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/mcp-streamd/streamd/store"
+	"github.com/mcp-streamd/streamd/store/bolt"
+	"github.com/mcp-streamd/streamd/store/memory"
+)
+
+// Open opens the store at url. A daemon has its own retention, so for
+// streamd:// only cfg's logger is used. No error quotes url, which may hold a password.
+func Open(ctx context.Context, url string, cfg store.Config) (store.EventStore, error) {
+	url = strings.TrimSpace(url)
+	scheme, rest, _ := strings.Cut(url, ":")
+	switch scheme = strings.ToLower(scheme); {
+	case scheme == "bolt":
+		path := BoltPath(url)
+		if path == "" {
+			return nil, errors.New("the store URL has no path; try bolt:streamd.db")
+		}
+		return bolt.Open(path, cfg)
+	case scheme == "memory" && strings.Trim(rest, "/") == "":
+		return memory.New(cfg)
+	case scheme == "streamd", scheme == "streamds":
+		return openDaemon(ctx, url, cfg)
+	case strings.HasPrefix(scheme, "redis"):
+		return openRedis(ctx, url, cfg)
+	}
+	return nil, errors.New("the store URL must be bolt:PATH, memory:, redis://HOST:PORT or streamd://HOST:PORT")
+}
+
+// BoltPath returns the file that "bolt:PATH", "bolt://PATH" or a bare path names.
+func BoltPath(url string) string {
+	if scheme, rest, ok := strings.Cut(url, ":"); ok && strings.EqualFold(scheme, "bolt") {
+		return strings.TrimPrefix(rest, "//")
+	}
+	return url
+}

@@ -1,0 +1,103 @@
+// Package testproc builds the streamd binary and runs it, for tests.
+package testproc
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+// patience is how long a test waits for what should happen at once. It is
+// long because it only turns a hang into a failure.
+const patience = 60 * time.Second
+
+// Binary is the path of a built streamd.
+type Binary string
+
+// Build builds streamd into dir. Call it once, from TestMain.
+func Build(dir string) (Binary, error) {
+	path := filepath.Join(dir, "streamd")
+	out, err := exec.Command("go", "build", "-o", path, "github.com/mcp-streamd/streamd/cmd/streamd").CombinedOutput()
+	if err != nil {
+		return "", errors.Join(err, errors.New(string(out)))
+	}
+	return Binary(path), nil
+}
+
+// Command returns a command that no STREAMD_ variable of the caller's affects.
+func (b Binary) Command(args ...string) *exec.Cmd {
+	cmd := exec.Command(string(b), args...)
+	for _, v := range os.Environ() {
+		if !strings.HasPrefix(v, "STREAMD_") {
+			cmd.Env = append(cmd.Env, v)
+		}
+	}
+	return cmd
+}
+
+// Result is how a command ended.
+type Result struct {
+	Stdout, Stderr string
+	Code           int
+}
+
+// Run runs a command to its end.
+func (b Binary) Run(t testing.TB, stdin string, args ...string) Result {
+	t.Helper()
+	cmd := b.Command(args...)
+	cmd.Stdin, cmd.Dir = strings.NewReader(stdin), t.TempDir()
+	p := Spawn(t, cmd)
+	code := p.Wait()
+	return Result{p.Stdout(), p.Log(), code}
+}
+
+// Start starts "serve" or "proxy" in an empty directory and waits until it
+// listens, on a free port unless args say otherwise.
+func (b Binary) Start(t testing.TB, command string, args ...string) *Process {
+	t.Helper()
+	cmd := b.Command(append([]string{command, "--listen", "127.0.0.1:0"}, args...)...)
+	cmd.Dir = t.TempDir()
+	return Spawn(t, cmd).Listening()
+}
+
+// Eventually waits until done reports true.
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// logged returns the address that a log line with that message gives.
+func logged(log, message string) string {
+	if m := regexp.MustCompile(`msg="?` + message + `"? addr=(\S+)`).FindStringSubmatch(log); m != nil {
+		return m[1]
+	}
+	return ""
+}
+
+type lockedBuffer struct {
+	mu  sync.Mutex
+	buf bytes.Buffer
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buf.Write(p)
+}
+
+func (b *lockedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buf.String()
+}
