@@ -11,6 +11,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -30,12 +31,14 @@ type Handler struct {
 
 	next      http.Handler
 	store     store.EventStore
-	log       *logger
+	log       logger
 	leases    *lease.Keeper
 	producers *producer.Pool
 	sessions  *lru.Cache[string, *session]
 	sweeper   sweeper
 	peers     *peers // nil unless replicas forward to each other
+
+	streams atomic.Int64
 
 	callsMu sync.Mutex
 	calls   map[string]map[*call]struct{} // running here, by session id

@@ -51,6 +51,7 @@ func (h *Handler) initialize(ctx context.Context, w http.ResponseWriter, in *req
 		h.writeAnswer(w, h.screenAnswer(in, whole))
 	case s == nil:
 		out := h.newEventWriter(w, resp.Header)
+		defer out.close()
 		waiting := pending(in.requests)
 		out.send(h.unstored(in, messages, &waiting))
 	default:

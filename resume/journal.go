@@ -59,7 +59,7 @@ func (c *call) unanswered(records []record) pending {
 	waiting := c.waiting
 	for _, rec := range records {
 		for _, m := range parseMessages(rec.data) {
-			if i := pending(c.in.requests).find(m.ID); i >= 0 && m.IsResponse() {
+			if i := pending(c.in.requests).find(m.ID); i >= 0 && m.IsResponse() && waiting.find(m.ID) < 0 {
 				waiting = append(waiting[:len(waiting):len(waiting)], c.in.requests[i])
 			}
 		}

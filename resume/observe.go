@@ -14,6 +14,9 @@ type Observation struct {
 // safe for concurrent use.
 func WithObserver(observe func(Observation)) Option { return func(c *config) { c.observer = observe } }
 
+// OpenStreams counts the event streams that clients have open on this handler.
+func (h *Handler) OpenStreams() int { return int(h.streams.Load()) }
+
 // Kind is what an [Observation] is about.
 type Kind string
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"log/slog"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -57,7 +56,7 @@ func newPeers(h *Handler) *peers {
 		}
 	}, func(w http.ResponseWriter, r *http.Request, err error) {
 		if r.Context().Err() == nil {
-			h.log.print(slog.LevelWarn, "a peer did not answer", "", slog.String("peer", r.URL.Host), slog.Any("cause", hop.Cause(err)))
+			h.log.Warn("a peer did not answer", "peer", r.URL.Host, "cause", hop.Cause(err))
 		}
 		ProxyError(w, r, err)
 	})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"net/http"
 	"slices"
@@ -57,7 +56,7 @@ func (s *session) restore(ctx context.Context, in *request, lost home, why error
 	err := s.move(ctx, in, lost)
 	s.h.observer(Observation{Kind: KindRestore, Outcome: outcomeOf(err), Duration: time.Since(began)})
 	if err == nil {
-		s.h.log.print(slog.LevelInfo, "session restored", "", sessionAttr(s.id), slog.Any("cause", why))
+		s.h.log.Info("session restored", sessionAttr(s.id), "cause", why)
 		return nil
 	}
 	// A claim that cannot be withdrawn is taken over when it has timed out.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"sync/atomic"
 
@@ -59,7 +58,7 @@ func (h *Handler) enter(ctx context.Context, in *request, id string) (s *session
 		}
 	}
 	if err := h.admit(s.state.Load().Owner, id, caller); err != nil {
-		h.log.print(slog.LevelWarn, "session refused to a caller", "", sessionAttr(id), slog.Any("cause", err))
+		h.log.warn("session refused to a caller", id, err)
 		return nil, errNoSession
 	}
 	in.credential = h.credentialOf(in, id)

@@ -123,6 +123,9 @@ func (s *session) newEventWriter(w http.ResponseWriter, at cursor) *eventWriter 
 }
 
 func (e *eventWriter) close() {
+	if e.started {
+		e.h.streams.Add(-1)
+	}
 	if e.keepAlive != nil {
 		e.keepAlive.Stop()
 	}
@@ -136,6 +139,7 @@ func (e *eventWriter) close() {
 func (e *eventWriter) flush(last bool) bool {
 	if !e.started {
 		e.started = true
+		e.h.streams.Add(1)
 		header := e.w.Header()
 		copyHeader(header, *e.head())
 		header.Set("Content-Type", mediaSSE)

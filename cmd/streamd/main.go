@@ -65,9 +65,9 @@ Every flag can also be set in the environment: --admin-listen is STREAMD_ADMIN_L
 		id, title string
 		commands  []*cobra.Command
 	}{
-		{serverGroup, "Servers:", []*cobra.Command{serveCommand()}},
+		{serverGroup, "Servers:", []*cobra.Command{serveCommand(), proxyCommand()}},
 		{eventGroup, "Events:", []*cobra.Command{appendCommand(), afterCommand(), purgeCommand(), lsCommand(), statCommand()}},
-		{adminGroup, "Operations:", []*cobra.Command{versionCommand()}},
+		{adminGroup, "Operations:", []*cobra.Command{inspectCommand(), versionCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.id, Title: group.title})
 		for _, cmd := range group.commands {

@@ -26,7 +26,7 @@ const (
 	// refreshEvery is the time between DNS lookups.
 	refreshEvery = 5 * time.Second
 
-	// shunFor is how long an instance that could not be dialled is tried last.
+	// shunFor is how long an instance that failed to answer is tried last.
 	shunFor = 10 * time.Second
 
 	// retireAfter is how long an address that has left DNS keeps its sessions,
@@ -61,9 +61,8 @@ type instance struct {
 	target  int
 	address string
 	proxy   *httputil.ReverseProxy
-	failed  time.Time // when it last could not be dialled
+	failed  time.Time // when it last failed to answer
 	retired time.Time // when it left DNS
-	logged  time.Time
 }
 
 // New returns a pool. Call [Pool.Run] to keep its DNS targets up to date.
@@ -114,14 +113,8 @@ func (p *Pool) add(target int, host string) string {
 func (p *Pool) noteFailure(in *instance, err error) {
 	p.mu.Lock()
 	in.failed = time.Now()
-	quiet := time.Since(in.logged) < time.Second
-	if !quiet {
-		in.logged = in.failed
-	}
 	p.mu.Unlock()
-	if !quiet {
-		p.cfg.Logger.Warn("an upstream did not answer", "upstream", in.address, "cause", hop.Cause(err))
-	}
+	p.cfg.Logger.Warn("an upstream did not answer", "upstream", in.address, "cause", hop.Cause(err))
 }
 
 // Run looks the DNS targets up again and again, until ctx ends.

@@ -1,0 +1,143 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcp-streamd/streamd/internal/lease"
+	"github.com/mcp-streamd/streamd/internal/logging"
+	"github.com/mcp-streamd/streamd/internal/upstream"
+	"github.com/mcp-streamd/streamd/resume"
+)
+
+func proxyCommand() *cobra.Command {
+	var f proxyFlags
+	cmd := &cobra.Command{
+		Use:   "proxy --upstream URL",
+		Short: "Make any MCP server's streams and sessions survive disconnects and restarts",
+		Long: `Make any MCP server's streams and sessions survive disconnects and restarts.
+
+Clients use the upstream's path on the proxy's address. Proxies that share a
+redis:// or streamd:// store can stand behind a load balancer with no affinity.`,
+		Example: `  streamd proxy --upstream http://127.0.0.1:3001/mcp
+  streamd proxy --listen :7421 --store redis://redis:6379 --upstream http://mcp-1:3001/mcp --upstream http://mcp-2:3001/mcp
+  streamd proxy --listen :7421 --store streamd://streamd:7420 --upstream dns+http://mcp-headless:3001/mcp`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx := cmd.Context()
+			targets, err := f.targets()
+			if err != nil {
+				return usageError{err}
+			}
+			opts, err := f.options(ctx, targets[0].Path())
+			if err != nil {
+				return err
+			}
+			return f.run(ctx, func(s *server, ready func()) error {
+				pool, err := upstream.New(ctx, upstream.Config{Targets: targets, Logger: s.log, TrustForwarded: f.trustForwarded})
+				if err != nil {
+					return usageError{err}
+				}
+				defer pool.Close()
+				opts = append(opts, resume.WithLogger(s.log), resume.WithInstances(pool.Instances))
+				return f.serve(ctx, s, pool, resume.NewHandler(pool, s.store, opts...), ready)
+			})
+		},
+	}
+	f.register(cmd.Flags())
+	return cmd
+}
+
+func (f *proxyFlags) serve(ctx context.Context, s *server, pool *upstream.Pool, handler *resume.Handler, ready func()) error {
+	var group sync.WaitGroup
+	defer group.Wait()
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	group.Go(func() { pool.Run(running) })
+
+	var conns busyConns
+	httpServer := &http.Server{
+		Handler: pool.Routes(handler, f.passPaths), ConnState: conns.note,
+		ReadHeaderTimeout: 10 * time.Second,
+		// Longer than load balancers keep theirs, so that they are the ones to close.
+		IdleTimeout: 15 * time.Minute,
+		ErrorLog:    logging.Std(s.log, "client connection failed"),
+	}
+	listener := s.listener
+	if s.tls != nil {
+		listener = tls.NewListener(listener, s.tls)
+	}
+	served := make(chan error, 1)
+	group.Go(func() { served <- httpServer.Serve(listener) })
+	ready()
+
+	var failure error
+	select {
+	case failure = <-served:
+	case <-ctx.Done():
+		lease.Sleep(running, f.drainDelay)
+	}
+	grace, cancel := context.WithTimeout(running, f.grace)
+	defer cancel()
+	// The listener stays open while running calls can be reached in no other way.
+	switch {
+	case f.advertise != "":
+		_ = handler.Drain(grace) // the last Drain reports what is left
+	case !f.sharesStore():
+		_ = handler.Wait(grace)
+	}
+	// Not Shutdown, which drops a request that it reads from an open connection.
+	// A load balancer cannot tell whether that one ran, so it would fail.
+	_ = listener.Close()
+	httpServer.SetKeepAlivesEnabled(false)
+	_ = handler.Drain(grace)
+	conns.await(grace)
+	if err := handler.Drain(grace); err != nil {
+		s.log.Warn("the grace period is over; calls that are still running end with an error", "grace", f.grace)
+	}
+	failure = errors.Join(failure, handler.Close())
+	lastWords, cancel := context.WithTimeout(running, time.Second)
+	defer cancel()
+	conns.await(lastWords)
+	_ = httpServer.Close() // its only error is the listener's, which is closed
+	return failure
+}
+
+// sharesStore reports whether other replicas can serve this one's clients.
+func (f *proxyFlags) sharesStore() bool {
+	scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(f.url)), "://")
+	return strings.HasPrefix(scheme, "redis") || scheme == "streamd" || scheme == "streamds"
+}
+
+// busyConns knows the connections that have a request, or are about to send their first.
+type busyConns struct{ since sync.Map }
+
+func (b *busyConns) note(conn net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		b.since.Store(conn, time.Now())
+	case http.StateActive:
+		b.since.Store(conn, time.Time{})
+	default:
+		b.since.Delete(conn)
+	}
+}
+
+func (b *busyConns) await(ctx context.Context) {
+	const firstRequestWait = 2 * time.Second
+	for busy := true; busy && lease.Sleep(ctx, 20*time.Millisecond); {
+		busy = false
+		for _, value := range b.since.Range {
+			opened, _ := value.(time.Time)
+			busy = busy || opened.IsZero() || time.Since(opened) < firstRequestWait
+		}
+	}
+}

@@ -1,0 +1,314 @@
+package resume_test
+
+import (
+	"bytes"
+	"context"
+	"iter"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/upstream"
+	"github.com/mcp-streamd/streamd/resume"
+	"github.com/mcp-streamd/streamd/store"
+	"github.com/mcp-streamd/streamd/store/memory"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const peerSecret = "a secret that the replicas share"
+
+// never is a setting for timers that a test must not depend on.
+const never = time.Hour
+
+// cluster is replicas on one store. In process each has a server of its own
+// and forwards to its peers; as proxies they share the upstream servers.
+type cluster struct {
+	t         *testing.T
+	inProcess bool
+	store     store.EventStore
+	tools     *mcptest.Tools
+	skew      atomic.Int64 // of the store's clock
+	log       logBuffer
+
+	// These are set before the first replica starts.
+	config    store.Config
+	server    func() http.Handler // default a Go SDK server
+	wrap      func(http.Handler) http.Handler
+	upstreams []*httptest.Server
+
+	servers []*mcptest.Server
+
+	mu   sync.Mutex
+	seen []resume.Observation
+}
+
+func newCluster(t *testing.T) *cluster {
+	t.Helper()
+	c := &cluster{t: t, tools: mcptest.NewTools(t)}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("log:\n%s", c.log.String())
+		}
+	})
+	return c
+}
+
+func inBothModes(t *testing.T, test func(*testing.T, *cluster)) {
+	t.Helper()
+	for _, mode := range []string{"in process", "proxy"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t)
+			c.inProcess = mode == "in process"
+			test(t, c)
+		})
+	}
+}
+
+func (c *cluster) script(s mcptest.Script) { c.server = func() http.Handler { return s } }
+
+func (c *cluster) newServer() (h http.Handler) {
+	if c.server != nil {
+		h = c.server()
+	} else {
+		c.servers = append(c.servers, c.tools.NewServer(c.t, nil))
+		h = c.servers[len(c.servers)-1]
+	}
+	if c.wrap != nil {
+		h = c.wrap(h)
+	}
+	return h
+}
+
+func (c *cluster) addUpstream() {
+	s := httptest.NewServer(c.newServer())
+	c.t.Cleanup(func() { kill(s) })
+	c.upstreams = append(c.upstreams, s)
+}
+
+func kill(s *httptest.Server) {
+	_ = s.Listener.Close()
+	s.CloseClientConnections()
+	s.Close()
+}
+
+func (c *cluster) forget() {
+	for _, s := range c.servers {
+		s.Forget()
+	}
+}
+
+func (c *cluster) upstreamSessions() (n int) {
+	for _, s := range c.servers {
+		n += s.Sessions()
+	}
+	return n
+}
+
+func (c *cluster) age(d time.Duration) { c.skew.Add(int64(d)) }
+
+func (c *cluster) observed(kind resume.Kind, outcome resume.Outcome) (n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, o := range c.seen {
+		if o.Kind == kind && o.Outcome == outcome {
+			n++
+		}
+	}
+	return n
+}
+
+func (c *cluster) await(kind resume.Kind, outcome resume.Outcome, n int) {
+	c.t.Helper()
+	mcptest.Eventually(c.t, string(kind)+" "+string(outcome)+" is observed", func() bool { return c.observed(kind, outcome) >= n })
+}
+
+type replica struct {
+	*resume.Handler
+
+	url   string
+	http  *httptest.Server
+	store *faultyStore
+}
+
+func (c *cluster) start(opts ...resume.Option) *replica {
+	t := c.t
+	t.Helper()
+	logger := slog.New(slog.NewTextHandler(&c.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	if c.store == nil {
+		c.config.Now = func() time.Time { return time.Now().Add(time.Duration(c.skew.Load())) }
+		c.store = must(memory.New(c.config))
+		t.Cleanup(func() { _ = c.store.Close() })
+	}
+	r := &replica{http: httptest.NewUnstartedServer(nil), store: &faultyStore{EventStore: c.store}}
+	r.url = "http://" + r.http.Listener.Addr().String() + "/mcp"
+	base := []resume.Option{resume.WithLogger(logger), resume.WithObserver(func(o resume.Observation) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.seen = append(c.seen, o)
+	})}
+	if c.inProcess {
+		base = append(base, resume.WithPeers(must(url.Parse(r.url)), []byte(peerSecret)))
+		r.Handler = resume.NewHandler(c.newServer(), r.store, slices.Concat(base, opts)...)
+		r.http.Config.Handler = r.Handler
+	} else {
+		if c.upstreams == nil {
+			c.addUpstream()
+		}
+		cfg := upstream.Config{Logger: logger}
+		for _, s := range c.upstreams {
+			cfg.Targets = append(cfg.Targets, must(upstream.ParseTarget(s.URL+"/mcp")))
+		}
+		pool := must(upstream.New(t.Context(), cfg))
+		t.Cleanup(pool.Close)
+		base = append(base, resume.WithInstances(pool.Instances))
+		r.Handler = resume.NewHandler(pool, r.store, slices.Concat(base, opts)...)
+		r.http.Config.Handler = pool.Routes(r.Handler, nil)
+	}
+	r.http.Start()
+	t.Cleanup(r.stop)
+	return r
+}
+
+func (r *replica) stop() {
+	_ = r.Close()
+	kill(r.http)
+}
+
+// client returns a client that has no session yet.
+func (c *cluster) client(r *replica) mcptest.Client { return mcptest.Client{T: c.t, URL: r.url} }
+
+func (c *cluster) connect(r *replica) mcptest.Client {
+	c.t.Helper()
+	return c.client(r).Initialize()
+}
+
+// purge drops a stream's events up to and including the one with that id.
+func (c *cluster) purge(client mcptest.Client, id string) {
+	c.t.Helper()
+	name, index := splitID(c.t, id)
+	if err := c.store.Purge(c.t.Context(), store.Key{Session: store.ReservedPrefix + client.Session, Stream: name}, index); err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func lacks(t *testing.T, what, text string, secrets ...string) {
+	t.Helper()
+	for _, secret := range secrets {
+		if strings.Contains(text, secret) {
+			t.Fatalf("%s holds %q:\n%s", what, secret, text)
+		}
+	}
+}
+
+type logBuffer struct {
+	mu  sync.Mutex
+	buf bytes.Buffer
+}
+
+func (l *logBuffer) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.buf.Write(p)
+}
+
+func (l *logBuffer) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.buf.String()
+}
+
+// faultyStore is one replica's link to the store.
+type faultyStore struct {
+	store.EventStore
+
+	down                   atomic.Bool
+	loseReplies            atomic.Int64 // of appends that are stored all the same
+	appends, reads, failed atomic.Int64
+}
+
+func (f *faultyStore) fails() bool {
+	down := f.down.Load()
+	if down {
+		f.failed.Add(1)
+	}
+	return down
+}
+
+func (f *faultyStore) Append(ctx context.Context, req store.AppendRequest) (store.AppendResult, error) {
+	if f.fails() {
+		return store.AppendResult{}, store.ErrUnavailable
+	}
+	f.appends.Add(1)
+	result, err := f.EventStore.Append(ctx, req)
+	if f.loseReplies.Load() > 0 && f.loseReplies.Add(-1) >= 0 {
+		return store.AppendResult{}, store.ErrOutcomeUnknown
+	}
+	return result, err
+}
+
+func (f *faultyStore) After(ctx context.Context, key store.Key, index int64, opts store.AfterOptions) iter.Seq2[store.Event, error] {
+	return func(yield func(store.Event, error) bool) {
+		f.reads.Add(1)
+		if !f.fails() {
+			for e, err := range f.EventStore.After(ctx, key, index, opts) {
+				if f.fails() {
+					break
+				}
+				if !yield(e, err) {
+					return
+				}
+			}
+			if !f.fails() {
+				return
+			}
+		}
+		yield(store.Event{}, store.ErrUnavailable)
+	}
+}
+
+func (f *faultyStore) Stat(ctx context.Context, key store.Key) (store.StreamInfo, error) {
+	if f.reads.Add(1); f.fails() {
+		return store.StreamInfo{}, store.ErrUnavailable
+	}
+	return f.EventStore.Stat(ctx, key)
+}
+
+func (f *faultyStore) Seal(ctx context.Context, key store.Key) error {
+	if f.fails() {
+		return store.ErrUnavailable
+	}
+	return f.EventStore.Seal(ctx, key)
+}
+
+func (f *faultyStore) CloseSession(ctx context.Context, key store.SessionKey) error {
+	if f.fails() {
+		return store.ErrUnavailable
+	}
+	return f.EventStore.CloseSession(ctx, key)
+}

@@ -1,0 +1,153 @@
+package resume_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/resume"
+)
+
+// countStreams counts the GETs that the servers have open, and have had.
+func (c *cluster) countStreams() (open, total *atomic.Int64) {
+	open, total = new(atomic.Int64), new(atomic.Int64)
+	c.wrap = func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodGet {
+				defer open.Add(-1)
+				w = onFlush{w, func() {}}
+				open.Add(1)
+				total.Add(1)
+			}
+			next.ServeHTTP(w, r)
+		})
+	}
+	return open, total
+}
+
+// listener starts a replica whose GET returns only once the server's stream is open.
+func (c *cluster) listener(opts ...resume.Option) *replica {
+	return c.start(append(opts, resume.WithCommitAfter(never))...)
+}
+
+func (c *cluster) loud(r *replica) mcptest.Client {
+	client := c.connect(r)
+	client.Post(mcptest.Request("1", "logging/setLevel", `{"level":"debug"}`)).Result()
+	return client
+}
+
+func shout(client mcptest.Client, texts ...string) {
+	client.T.Helper()
+	for _, text := range texts {
+		client.Call("9", "shout", fmt.Sprintf(`{"text":%q}`, text)).Result()
+	}
+}
+
+func TestStandaloneStreamMovesBetweenConnections(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, func(t *testing.T, c *cluster) {
+		_, total := c.countStreams()
+		a, b := c.listener(), c.listener()
+		client := c.loud(a)
+		first := client.Get("")
+		shout(client, "one")
+		cursor := first.Take("one").Cursor
+
+		// The first connection is still open, and is closed for the second.
+		second := client.On(b.url).Get("")
+		equal(t, "priming id", second.Primed(), cursor)
+		first.Expect("")
+		shout(client, "two")
+		second.Take("two").Close()
+
+		shout(client, "three")
+		client.Get(cursor).Take("two three")
+		past := client.Get(withIndex(t, cursor, "500"))
+		equal(t, "priming id past the end", past.Primed(), withIndex(t, cursor, "3"))
+		shout(client, "four")
+		past.Take("four")
+		equal(t, "streams opened on the server", total.Load(), 1)
+	})
+}
+
+func TestStandaloneStreamIsStoredWhileNobodyListens(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, func(t *testing.T, c *cluster) {
+		a, b := c.listener(), c.listener(resume.WithPollAfter(time.Millisecond))
+		client := c.loud(a)
+		client.On(b.url).Get("").Expect("")
+		shout(client, "one", "two")
+		client.Get("").Take("one two")
+	})
+}
+
+func TestStandaloneStreamLingersOut(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, func(t *testing.T, c *cluster) {
+		open, _ := c.countStreams()
+		client := c.loud(c.listener(resume.WithLinger(10 * time.Millisecond)))
+		stream := client.Get("")
+		shout(client, "one")
+		stream.Take("one").Close()
+		mcptest.Eventually(t, "the server's stream is closed", func() bool { return open.Load() == 0 })
+
+		stream = client.Get(stream.Cursor)
+		mcptest.Eventually(t, "the server's stream is open again", func() bool { return open.Load() == 1 })
+		shout(client, "two")
+		stream.Take("two")
+	})
+}
+
+func TestStandaloneGapIsAnnounced(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, func(t *testing.T, c *cluster) {
+		client := c.loud(c.listener())
+		stream := client.Get("")
+		shout(client, "one", "two", "three")
+		one := stream.Take("one").Cursor
+		two := stream.Take("two").Cursor
+		three := stream.Take("three").Cursor
+		c.purge(client, two)
+		client.Get(one).Take(`error("streamd",-32603) three`)
+
+		// By now the store has forgotten the stream, but not the session.
+		c.age(3 * time.Hour)
+		stream = client.Get(three)
+		shout(client, "four")
+		stream.Take("four")
+		client.Get(two).Take(`error("streamd",-32603) four`)
+	})
+}
+
+func TestStandaloneStreamOutlivesItsHolder(t *testing.T) {
+	t.Parallel()
+	for name, end := range map[string]func(*replica){
+		"drained": func(r *replica) { _ = r.Drain(context.Background()) },
+		"dead":    func(r *replica) { r.store.down.Store(true); r.stop() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t)
+			c.server = func() http.Handler {
+				return c.tools.NewServer(t, &mcp.StreamableHTTPOptions{EventStore: mcp.NewMemoryEventStore(nil)})
+			}
+			quick := resume.WithReplicaTimeout(time.Second)
+			a, b := c.listener(quick, resume.WithStoreHold(time.Second)), c.listener(quick)
+			client := c.loud(a)
+			first := client.Get("")
+			client = client.On(b.url)
+			shout(client, "one")
+			stream := client.Get(first.Take("one").Cursor).Want(http.StatusOK)
+			end(a)
+			// The server keeps events too, and is resumed from its own last id.
+			shout(client, "two")
+			stream.Take("two")
+		})
+	}
+}
