@@ -64,7 +64,7 @@ func (n *Node) id() string { return fmt.Sprint(n.Do("cluster", "myid").Val()) }
 func (r *Redis) Owner(slot int) *Node {
 	asked := r.Nodes[slices.IndexFunc(r.Nodes, func(n *Node) bool { return n.running != nil })]
 	asked.t.Helper()
-	ranges, err := asked.Client.ClusterSlots(asked.t.Context()).Result()
+	ranges, err := asked.Client.ClusterSlots(asked.t.Context()).Result() //nolint:staticcheck // It names each range's master outright.
 	asked.must(err)
 	for _, s := range ranges {
 		if s.Start <= slot && slot <= s.End {

@@ -121,3 +121,16 @@ func TestAppendsShareScriptCalls(t *testing.T) {
 		t.Fatalf("%d script calls for %d appends (%v)", calls, len(reqs), err)
 	}
 }
+
+func TestDocumentedUserSufficesOnCluster(t *testing.T) {
+	t.Parallel()
+	opts := options(redistest.Cluster(t, 0, documentedUser+" +cluster|slots"))
+	opts.Client.Username, opts.Client.Password = "app", "hunter2"
+	s := open(t, opts, store.Config{})
+	send(t, s, request(key("s"), "a"))
+	expect := follow(t, s, key("s"))
+	expect("0:a")
+	send(t, s, request(key("s"), "b"))
+	expect("1:b")
+	usage(t, s)
+}

@@ -115,7 +115,7 @@ func (o *op) giveUp(ctx context.Context) {
 	case errors.Is(ctx.Err(), context.Canceled):
 		o.err = ctx.Err()
 		return
-	case o.err != nil && goredis.HasErrorPrefix(o.err, "MISCONF"):
+	case o.code().writes() && goredis.HasErrorPrefix(o.err, "MISCONF"):
 		kind = store.ErrFull // Redis cannot write to its disk
 	}
 	// The failure is kept as text: a timeout of ours must not pass for the caller's.
