@@ -26,7 +26,7 @@ type call struct {
 	started time.Time
 	at      atomic.Pointer[home]
 
-	ctx  context.Context //nolint:containedctx // the call's own lifetime
+	ctx  context.Context
 	stop context.CancelCauseFunc
 
 	// head is set once the response is bound to be an event stream.
@@ -66,7 +66,7 @@ func (s *session) serveCall(ctx context.Context, w http.ResponseWriter, in *requ
 // list makes the call known to cancellations, limits and Drain.
 func (c *call) list() (unlist func()) {
 	h, id := c.s.h, c.s.id
-	done := h.track()
+	done := h.track(endsByItself)
 	h.callsMu.Lock()
 	defer h.callsMu.Unlock()
 	if h.calls[id] == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/mcp-streamd/streamd/internal/jsonrpc"
 	"github.com/mcp-streamd/streamd/internal/lease"
@@ -90,9 +91,13 @@ func (s *session) cancelCalls(cancellations []cancellation) {
 			s.cancelStored(c.stored, c.id)
 		default:
 			// A call on another replica is not stored in its first moments.
+			cancelled := time.Now()
 			s.h.spawn(func() {
-				if lease.Sleep(s.h.alive, 2*s.h.commitAfter) {
-					s.cancelStored(s.storedCall(s.h.alive, c.id), c.id)
+				if !lease.Sleep(s.h.alive, 2*s.h.commitAfter) {
+					return
+				}
+				if late := s.storedCall(s.h.alive, c.id); late != nil && late.started.Before(cancelled) {
+					s.cancelStored(late, c.id)
 				}
 			})
 		}
@@ -100,9 +105,6 @@ func (s *session) cancelCalls(cancellations []cancellation) {
 }
 
 func (s *session) cancelStored(c *storedCall, id jsonrpc.ID) {
-	if c == nil {
-		return
-	}
 	err := s.h.amend(s.h.storing, *c, func(waiting pending) []record {
 		if _, ok := waiting.take(id); !ok {
 			return nil

@@ -116,6 +116,21 @@ func TestDrainSendsClientsAwayAndFinishesCalls(t *testing.T) {
 	})
 }
 
+func TestWaitIsForCallsOnly(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.start()
+	client := c.connect(a)
+	client.Get("").Primed()
+	r := client.Call("1", "count", `{"to":1,"pause":1}`).Take("1")
+	time.AfterFunc(2*time.Second/5, c.tools.Release)
+	ctx, cancel := context.WithTimeout(t.Context(), mcptest.Patience)
+	defer cancel()
+	equal(t, "Wait", a.Wait(ctx), nil)
+	equal(t, "finished", c.tools.Finished.Load(), 1)
+	r.Expect("result(1)")
+}
+
 func TestCloseEndsCallsThatOutlastTheGrace(t *testing.T) {
 	t.Parallel()
 	inBothModes(t, func(t *testing.T, c *cluster) {

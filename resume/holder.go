@@ -44,7 +44,7 @@ func (s *session) hold(ctx context.Context, in *request, at home, replaces *part
 		return free
 	})
 	o.last, o.upstream = max(state.Stored, state.Delivered), state.Upstream
-	opened, done := make(chan error, 1), h.track()
+	opened, done := make(chan error, 1), h.track(endsOnDrain)
 	if !won || !h.spawn(func() { defer done(); defer release(); o.run(opened) }) {
 		done()
 		release()
@@ -80,7 +80,7 @@ func (o *holder) run(opened chan<- error) {
 	unwanted := errors.Is(context.Cause(ctx), errUnwanted) || errors.Is(err, errMethod)
 	cancel(nil)
 	group.Wait()
-	resign := func(ctx context.Context) error {
+	h.persist(func(ctx context.Context) error {
 		_, _, err := o.s.listeners().update(ctx, func(state *listenerState) bool {
 			mine := state.Holder == o.me
 			state.Holder, state.Stored, state.Upstream = party{}, o.last, o.upstream
@@ -88,10 +88,7 @@ func (o *holder) run(opened chan<- error) {
 			return mine
 		})
 		return err
-	}
-	if isOutage(h.retry(h.storing, resign)) {
-		h.spawn(func() { h.persist(resign) })
-	}
+	})
 	if src == nil {
 		opened <- err
 	}

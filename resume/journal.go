@@ -12,6 +12,9 @@ import (
 	"github.com/mcp-streamd/streamd/store"
 )
 
+// errEndedElsewhere stops a call whose stream was sealed by someone else.
+var errEndedElsewhere = errors.New("the call was ended in the store")
+
 // journal is the state of a call's stream, as its writer knows it.
 type journal struct {
 	opened  bool
@@ -159,6 +162,7 @@ func (c *call) watch(key store.Key, epoch store.Epoch, options store.StreamOptio
 			c.stop(errNoSession)
 			return
 		case !isOutage(err) || c.ctx.Err() != nil:
+			<-c.ctx.Done() // the session must still be renewed
 			return
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 )
@@ -14,23 +13,21 @@ import (
 const lastWrites = 2 * time.Second
 
 // lifecycle owns a handler's goroutines. Its contexts end in the order given.
-//
-//nolint:containedctx // they are the handler's stages, not a request's
 type lifecycle struct {
 	serving, alive, storing context.Context
-	drain, stopStoring      context.CancelFunc
-	kill                    context.CancelCauseFunc
+	drain, kill             context.CancelCauseFunc
+	stopStoring             context.CancelFunc
 
 	mu         sync.Mutex
-	work       map[chan struct{}]struct{} // what Drain waits for
+	work       map[chan struct{}]ending // what Drain waits for
 	goroutines sync.WaitGroup
 }
 
 func (l *lifecycle) begin() {
 	l.storing, l.stopStoring = context.WithCancel(context.Background())
 	l.alive, l.kill = context.WithCancelCause(context.Background())
-	l.serving, l.drain = context.WithCancel(l.alive)
-	l.work = map[chan struct{}]struct{}{}
+	l.serving, l.drain = context.WithCancelCause(l.alive)
+	l.work = map[chan struct{}]ending{}
 }
 
 // spawn runs f in a goroutine that Close waits for, unless Close has begun.
@@ -44,12 +41,20 @@ func (l *lifecycle) spawn(f func()) bool {
 	return true
 }
 
+// ending is what ends a piece of work.
+type ending int
+
+const (
+	endsByItself ending = iota
+	endsOnDrain
+)
+
 // track makes Drain wait until done is called.
-func (l *lifecycle) track() (done func()) {
+func (l *lifecycle) track(ends ending) (done func()) {
 	finished := make(chan struct{})
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.work[finished] = struct{}{}
+	l.work[finished] = ends
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -82,9 +87,12 @@ func (h *Handler) Ready(ctx context.Context) error {
 // Wait returns when the calls that are running now have ended, or ctx has.
 func (h *Handler) Wait(ctx context.Context) error {
 	h.mu.Lock()
-	running := slices.Collect(maps.Keys(h.work))
+	running := maps.Clone(h.work)
 	h.mu.Unlock()
-	for _, finished := range running {
+	for finished, ends := range running {
+		if ends == endsOnDrain && h.serving.Err() == nil {
+			continue
+		}
 		select {
 		case <-finished:
 		case <-ctx.Done():
@@ -100,7 +108,7 @@ func (h *Handler) Wait(ctx context.Context) error {
 //
 // Requests that still arrive are served, so call it again once they have stopped.
 func (h *Handler) Drain(ctx context.Context) error {
-	h.drain()
+	h.drain(errShutdown)
 	return h.Wait(ctx)
 }
 

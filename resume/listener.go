@@ -129,18 +129,14 @@ func (l *listener) serve(ctx context.Context, out *eventWriter, sent func([]fram
 
 // leave gives up the stream, and takes back the claim on events that were not sent.
 func (l *listener) leave(delivered int64) {
-	h := l.s.h
-	leave := func(ctx context.Context) error {
+	l.s.h.persist(func(ctx context.Context) error {
 		_, _, err := l.s.listeners().update(ctx, func(state *listenerState) bool {
 			mine := state.Reader == l.me
 			state.Reader, state.Delivered = party{}, delivered
 			return mine
 		})
 		return err
-	}
-	if isOutage(h.retry(h.storing, leave)) {
-		h.spawn(func() { h.persist(leave) })
-	}
+	})
 }
 
 // ensureStream creates the stream if it is missing. One that has been
@@ -153,7 +149,7 @@ func (l *listener) ensureStream(ctx context.Context, last int64) (store.StreamIn
 	// Replicas that race to do this are the same producer, so it is done once.
 	_, err = l.s.h.append(ctx, store.AppendRequest{
 		Key: l.key, Events: [][]byte{record{kind: kindGap}.encode()},
-		MinIndex: last, Producer: store.Producer{ID: 1, Sequence: uint64(last) + 1}, //nolint:gosec // an index is not negative
+		MinIndex: last, Producer: store.Producer{ID: 1, Sequence: uint64(last) + 1},
 	})
 	if err != nil && !errors.Is(err, store.ErrConflict) {
 		return info, err
@@ -206,16 +202,22 @@ func (l *listener) supervise(ctx context.Context) error {
 		if !errors.Is(err, errVacant) {
 			return err
 		}
-		if pause = min(max(2*pause, firstPause), maxPause); time.Since(tried) > maxPause {
+		if pause = min(max(2*pause, firstPause), maxPause); time.Since(tried) > 3*maxPause {
 			pause = 0
 		}
 		if !lease.Sleep(ctx, pause) {
 			return context.Cause(ctx)
 		}
-		if err = l.s.refresh(ctx); err == nil {
-			err = l.s.atHome(ctx, l.in, func(at home) error { return l.s.hold(ctx, l.in, at, &holder) })
+		if tried = time.Now(); l.s.h.serving.Err() != nil {
+			continue // the client is about to be sent to a replica that will
 		}
-		if tried = time.Now(); isFinal(err) {
+		if err = l.s.refresh(ctx); err == nil {
+			err = l.s.probe(ctx, l.in)
+		}
+		if err == nil {
+			err = l.s.hold(ctx, l.in, l.s.state.Load().home(), &holder)
+		}
+		if isFinal(err) {
 			return fmt.Errorf("reopen the server's stream: %w", err)
 		}
 	}

@@ -2,7 +2,6 @@ package resume
 
 import (
 	"context"
-	"errors"
 	"net/http"
 
 	"github.com/mcp-streamd/streamd/internal/jsonrpc"
@@ -38,7 +37,7 @@ func (s *session) serveNotices(ctx context.Context, w http.ResponseWriter, in *r
 	} else if at, ok := s.state.Load().homeOf(generation); ok {
 		// Nothing on another server is waiting for this, so it is no reason to restore.
 		if err = send(at); isGone(err) || rejectedWith(err, http.StatusNotFound) {
-			cancellations, err = nil, nil
+			err = nil
 		}
 	}
 	if err != nil {
@@ -72,6 +71,3 @@ func (s *session) notifyServer(in *request, at home, m jsonrpc.Message) {
 	out := outbound{method: http.MethodPost, body: m.Raw, own: true, version: s.state.Load().Version}
 	s.h.spawn(func() { s.h.tell(in, at, out) })
 }
-
-// errEndedElsewhere stops a call whose stream was sealed by someone else.
-var errEndedElsewhere = errors.New("the call was ended in the store")

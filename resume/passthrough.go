@@ -19,7 +19,7 @@ func (h *Handler) passThrough(ctx context.Context, w http.ResponseWriter, in *re
 		// Such a stream has no end to wait for, and its client opens another.
 		stage, idle = h.serving, 0
 	} else {
-		defer h.track()()
+		defer h.track(endsByItself)()
 	}
 	sending, cancel := until(ctx, stage)
 	defer cancel(nil)

@@ -114,9 +114,9 @@ func (h *Handler) servePeer(ctx context.Context, w http.ResponseWriter, in *requ
 		w.WriteHeader(http.StatusForbidden)
 		return nil
 	}
-	stage, listening := h.alive, route.Get("listening") == "true"
+	stage, ends, listening := h.alive, endsByItself, route.Get("listening") == "true"
 	if listening {
-		stage = h.serving
+		stage, ends = h.serving, endsOnDrain
 	}
 	// A draining replica takes only what its running calls need, so that the
 	// session moves with its next request.
@@ -124,7 +124,7 @@ func (h *Handler) servePeer(ctx context.Context, w http.ResponseWriter, in *requ
 		writeFailure(w, failureUnreachable)
 		return nil
 	}
-	defer h.track()()
+	defer h.track(ends)()
 	ctx, cancel := until(ctx, stage)
 	defer cancel(nil)
 	in.Header.Del(headerPeer)

@@ -30,6 +30,11 @@ func (h *Handler) probe(ctx context.Context, in *request, at home, version strin
 	return err
 }
 
+// probe asks the session's server, and restores the session first if it must.
+func (s *session) probe(ctx context.Context, in *request) error {
+	return s.atHome(ctx, in, func(at home) error { return s.h.probe(ctx, in, at, s.state.Load().Version) })
+}
+
 // isSilence reports whether a probe failed without a verdict from the server.
 func isSilence(err error) bool {
 	switch faultOf(err) {
@@ -43,7 +48,7 @@ func isSilence(err error) bool {
 // authenticate stands in for the server's own check, which a replay and a
 // DELETE would otherwise bypass.
 func (s *session) authenticate(ctx context.Context, in *request) error {
-	err := s.atHome(ctx, in, func(at home) error { return s.h.probe(ctx, in, at, s.state.Load().Version) })
+	err := s.probe(ctx, in)
 	switch {
 	case err == nil || isDenial(err):
 		return err

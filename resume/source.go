@@ -65,11 +65,12 @@ type source struct {
 	// The state of reconnecting.
 	triedAt  string
 	attempts int
-	heard    time.Time
+	opened   time.Time
+	heard    time.Time // the last message
 }
 
 func (h *Handler) newSource(resp *exchange.Response) *source {
-	return &source{h: h, resp: resp, heard: time.Now()}
+	return &source{h: h, resp: resp, opened: time.Now(), heard: time.Now()}
 }
 
 // next waits for the server, and returns the messages that it then has, which
@@ -154,8 +155,9 @@ func (s *source) reconnect(ctx context.Context, in *request, at home, out outbou
 		maxPause    = 30 * time.Second
 	)
 	s.resp.Close()
-	// A server that asks to be polled may have nothing new for a long time.
-	if s.cursor != s.triedAt || s.retry > 0 || time.Since(s.heard) < firstPause {
+	// Having nothing new is no failure if the server asks to be polled, or
+	// the connection lasted until some idle timeout on the way.
+	if s.cursor != s.triedAt || s.retry > 0 || time.Since(s.opened) > probeTimeout {
 		s.triedAt, s.attempts = s.cursor, 0
 	}
 	if out.idle > 0 && time.Since(s.heard) > out.idle {
@@ -169,7 +171,7 @@ func (s *source) reconnect(ctx context.Context, in *request, at home, out outbou
 		}
 		var resp *exchange.Response
 		if resp, err = s.h.send(ctx, in, at, out); err == nil {
-			s.resp, s.events = resp, nil
+			s.resp, s.events, s.opened = resp, nil, time.Now()
 			s.attempts++
 			return nil
 		}

@@ -16,7 +16,7 @@ import (
 func isOutage(err error) bool {
 	verdicts := [...]error{
 		store.ErrEventsPurged, store.ErrNotFound, store.ErrSealed, store.ErrConflict, store.ErrInvalid, store.ErrLimit,
-		store.ErrFull, store.ErrCorrupt, store.ErrUnauthenticated, store.ErrPermission, errFormat,
+		store.ErrFull, store.ErrCorrupt, store.ErrUnauthenticated, store.ErrPermission, store.ErrWrongKey, errFormat,
 	}
 	return err != nil && !slices.ContainsFunc(verdicts[:], func(verdict error) bool { return errors.Is(err, verdict) })
 }
@@ -53,9 +53,21 @@ func (h *Handler) retry(ctx context.Context, op func(context.Context) error) err
 	}
 }
 
-// persist runs op until the store answers it or the handler is closed.
+// persist runs op, which others are waiting for, until it succeeds, its stream
+// is gone or the handler is closed. Only the first try is not in the background.
 func (h *Handler) persist(op func(context.Context) error) {
-	for isOutage(h.retry(h.storing, op)) && h.alive.Err() == nil {
+	settled := func() bool {
+		err := h.retry(h.storing, op)
+		return err == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrEventsPurged) || errors.Is(err, errFormat)
+	}
+	if !settled() {
+		h.spawn(func() {
+			for lease.Sleep(h.alive, 10*outagePause) {
+				if settled() {
+					return
+				}
+			}
+		})
 	}
 }
 

@@ -95,6 +95,7 @@ func (h *Handler) send(ctx context.Context, in *request, at home, out outbound) 
 	if err != nil {
 		return nil, err
 	}
+	stripHopByHop(resp.Header)
 	if resp.Status < http.StatusMultipleChoices {
 		return resp, nil
 	}

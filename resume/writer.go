@@ -45,7 +45,6 @@ func framesOf(records []record, index int64) []frame {
 // copyHeader gives the client the server's headers, except those that describe
 // another body, connection, session or origin policy.
 func copyHeader(to, from http.Header) {
-	stripHopByHop(from)
 	ownCORS := to["Access-Control-Allow-Origin"] != nil
 	for name, values := range from {
 		switch {

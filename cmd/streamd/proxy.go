@@ -16,6 +16,7 @@ import (
 	"github.com/mcp-streamd/streamd/internal/logging"
 	"github.com/mcp-streamd/streamd/internal/upstream"
 	"github.com/mcp-streamd/streamd/resume"
+	"github.com/mcp-streamd/streamd/store"
 )
 
 func proxyCommand() *cobra.Command {
@@ -47,8 +48,14 @@ redis:// or streamd:// store can stand behind a load balancer with no affinity.`
 					return usageError{err}
 				}
 				defer pool.Close()
-				opts = append(opts, resume.WithLogger(s.log), resume.WithInstances(pool.Instances))
-				return f.serve(ctx, s, pool, resume.NewHandler(pool, s.store, opts...), ready)
+				opts = append(opts, resume.WithLogger(s.log), resume.WithInstances(pool.Instances), resume.WithObserver(s.metrics.Observer()))
+				handler := resume.NewHandler(pool, s.store, opts...)
+				s.metrics.WatchHandler(handler)
+				s.metrics.WatchStore(s.store, func() []string { return []string{f.tenant} })
+				if f.advertise != "" {
+					s.store = sidecarStore{s.store, pool}
+				}
+				return f.serve(ctx, s, pool, handler, ready)
 			})
 		},
 	}
@@ -111,9 +118,21 @@ func (f *proxyFlags) serve(ctx context.Context, s *server, pool *upstream.Pool, 
 	return failure
 }
 
+// sidecarStore is what the readiness check pings. A sidecar whose server is
+// down must get no traffic, since it cannot start or restore a session.
+type sidecarStore struct {
+	store.EventStore
+
+	pool *upstream.Pool
+}
+
+func (s sidecarStore) Ping(ctx context.Context) error {
+	return errors.Join(s.EventStore.Ping(ctx), s.pool.Ping(ctx))
+}
+
 // sharesStore reports whether other replicas can serve this one's clients.
 func (f *proxyFlags) sharesStore() bool {
-	scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(f.url)), "://")
+	scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(f.url)), ":")
 	return strings.HasPrefix(scheme, "redis") || scheme == "streamd" || scheme == "streamds"
 }
 

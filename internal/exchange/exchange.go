@@ -32,7 +32,7 @@ type Response struct {
 	Status int
 	Header http.Header
 
-	ctx    context.Context //nolint:containedctx // Read has no context of its own
+	ctx    context.Context
 	cancel context.CancelCauseFunc
 	unlink func() bool
 	idle   time.Duration

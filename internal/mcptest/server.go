@@ -100,10 +100,10 @@ func (t *Tools) build() *mcp.Server {
 	add("ask", t.ask)
 	add("shout", func(_ context.Context, req *mcp.CallToolRequest, args arguments) (string, error) {
 		// Without the request's context, the message has no call to travel with.
-		return "", req.Session.Log(context.Background(), &mcp.LoggingMessageParams{Level: "info", Data: args.Text}) //nolint:contextcheck,staticcheck // see above; 2025 has logging
+		return "", req.Session.Log(context.Background(), &mcp.LoggingMessageParams{Level: "info", Data: args.Text}) //nolint:staticcheck // 2025 has logging
 	})
 	add("touch", func(context.Context, *mcp.CallToolRequest, arguments) (string, error) {
-		return "", server.ResourceUpdated(context.Background(), &mcp.ResourceUpdatedNotificationParams{URI: "test://r"}) //nolint:contextcheck // as for shout
+		return "", server.ResourceUpdated(context.Background(), &mcp.ResourceUpdatedNotificationParams{URI: "test://r"})
 	})
 	return server
 }
