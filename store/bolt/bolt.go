@@ -46,8 +46,7 @@ func openMedium(path string, e *engine.Engine) (*medium, error) {
 	if err := createIfMissing(path); err != nil {
 		return nil, err
 	}
-	// The scan is read-only because bbolt walks a file that it opens for
-	// writing, and crashes the process on a damaged one.
+	// Read-only first, because bbolt walks a file that it opens for writing.
 	db, found, err := openVerified(path, e)
 	if err != nil {
 		return nil, err

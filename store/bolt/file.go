@@ -1,10 +1,8 @@
 package bolt
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -120,53 +118,4 @@ func publish(path string, fill func(*bbolt.DB) error, name func(temp, path strin
 		return err
 	}
 	return errors.Join(d.Sync(), d.Close())
-}
-
-// checkHeaders verifies both of bbolt's header pages. If the newer one is
-// damaged, bbolt itself falls back to the older and loses a commit in silence.
-func checkHeaders(path string) error {
-	const (
-		magic = 0xED0CDAED
-		// Offsets within a header, which follows 16 bytes of page header.
-		start, sizeAt, pagesAt, sumAt, length = 16, 8, 40, 56, 64
-	)
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	info, err := f.Stat()
-	switch {
-	case err != nil:
-		return err
-	case info.IsDir():
-		return fmt.Errorf("%w: it is a directory", ErrNotStore)
-	case info.Size() == 0:
-		return fmt.Errorf("%w: it is empty", ErrNotStore)
-	}
-
-	order, valid, pages := binary.NativeEndian, 0, uint64(0)
-	for page := range int64(2) {
-		h := make([]byte, length)
-		if _, err := f.ReadAt(h, page*pageSize+start); err != nil {
-			break
-		}
-		sum := fnv.New64a()
-		sum.Write(h[:sumAt])
-		if order.Uint32(h) == magic && order.Uint64(h[sumAt:]) == sum.Sum64() {
-			if order.Uint32(h[sizeAt:]) != pageSize {
-				return ErrNotStore
-			}
-			valid, pages = valid+1, max(pages, order.Uint64(h[pagesAt:]))
-		}
-	}
-	switch {
-	case valid == 0:
-		return ErrNotStore
-	case valid == 1:
-		return fmt.Errorf("%w: a header page is damaged", store.ErrCorrupt)
-	case pages > uint64(info.Size())/pageSize:
-		return fmt.Errorf("%w: the file is cut short", store.ErrCorrupt)
-	}
-	return nil
 }

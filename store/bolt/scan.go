@@ -1,6 +1,7 @@
 package bolt
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -27,18 +28,14 @@ type scan struct {
 
 // openVerified opens path read-only and scans it into e.
 func openVerified(path string, e *engine.Engine) (*bbolt.DB, *scan, error) {
-	// Without the lock a header could be read while a daemon writes it, so
-	// bbolt goes first; but its errors say less than checkHeaders's.
+	// bbolt goes first, for its lock, but checkPages says better what is wrong.
 	db, openErr := openDB(path, true)
 	if errors.Is(openErr, ErrLocked) {
 		return nil, nil, openErr
 	}
-	err := checkHeaders(path)
+	err := checkPages(path)
 	if openErr != nil {
-		if err == nil {
-			err = openErr
-		}
-		return nil, nil, err
+		return nil, nil, cmp.Or(err, openErr)
 	}
 	s := &scan{}
 	if err == nil {
@@ -67,20 +64,13 @@ func (s *scan) run(tx *bbolt.Tx, e *engine.Engine) error {
 	}
 	s.txid, s.loader = tx.ID(), e.Loader(s.state.nextLoc)
 
-	cursor, searcher, unsearched := log.Cursor(), log.Cursor(), 0
+	cursor := log.Cursor()
 	for k, value := cursor.First(); k != nil; k, value = cursor.Next() {
 		if len(k) != 8 {
 			return damaged(s.lastKey)
 		}
 		if err := s.record(binary.BigEndian.Uint64(k), value); err != nil {
 			return err
-		}
-		// Stepping does not use the keys of the branch pages; a search per leaf does.
-		if unsearched += len(value); unsearched >= pageSize/3 {
-			if _, again := searcher.Seek(k); len(again) == 0 || &again[0] != &value[0] {
-				return damaged(s.lastKey)
-			}
-			unsearched = 0
 		}
 	}
 	if s.records != s.state.records || s.missing != 0 {

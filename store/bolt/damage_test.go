@@ -1,0 +1,147 @@
+package bolt_test
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/mcp-streamd/streamd/store"
+	"github.com/mcp-streamd/streamd/store/bolt"
+)
+
+// soundFile returns a small file with no unused tail, and its dump.
+func soundFile(t *testing.T) (content []byte, contents string) {
+	t.Helper()
+	path := tempPath(t)
+	s := open(t, path, store.Config{})
+	fill(t, s, "", 40)
+	_, err := s.Append(t.Context(), store.AppendRequest{Key: store.Key{Session: "large"}, Events: [][]byte{make([]byte, 40<<10)}})
+	must(t, err)
+	contents, err = dump(s)
+	must(t, errors.Join(err, s.Close()))
+	_, err = bolt.Compact(path)
+	must(t, err)
+	content, err = os.ReadFile(path)
+	must(t, err)
+	return content, contents
+}
+
+func edit(t *testing.T, content []byte, change func(*bbolt.Tx) error) []byte {
+	t.Helper()
+	path := tempPath(t)
+	must(t, os.WriteFile(path, content, 0o600))
+	db, err := bbolt.Open(path, 0o600, nil)
+	must(t, err)
+	must(t, errors.Join(db.Update(change), db.Close()))
+	content, err = os.ReadFile(path)
+	must(t, err)
+	return content
+}
+
+func flip(content []byte, at int, bit uint) []byte {
+	content = bytes.Clone(content)
+	content[at] ^= 1 << bit
+	return content
+}
+
+func TestBadFileIsRefusedUntouched(t *testing.T) {
+	sound, _ := soundFile(t)
+	for name, c := range map[string]struct {
+		content []byte
+		want    error
+	}{
+		"empty":         {nil, bolt.ErrNotStore},
+		"text":          {[]byte("hello\n"), bolt.ErrNotStore},
+		"long text":     {bytes.Repeat([]byte("hello\n"), 1e4), bolt.ErrNotStore},
+		"other bbolt":   {edit(t, nil, func(tx *bbolt.Tx) error { _, err := tx.CreateBucket([]byte("x")); return err }), bolt.ErrNotStore},
+		"newer":         {edit(t, sound, func(tx *bbolt.Tx) error { return tx.Bucket([]byte("streamd")).Put([]byte("format"), []byte("2")) }), bolt.ErrNewerFormat},
+		"cut short":     {sound[:len(sound)/2], store.ErrCorrupt},
+		"first header":  {flip(sound, 64, 0), store.ErrCorrupt},
+		"second header": {flip(sound, 4096+64, 0), store.ErrCorrupt},
+		"last record lost": {edit(t, sound, func(tx *bbolt.Tx) error {
+			cursor := tx.Bucket([]byte("log")).Cursor()
+			cursor.Last()
+			err := cursor.Delete()
+			cursor.Last()
+			return errors.Join(err, cursor.Delete())
+		}), store.ErrCorrupt},
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := tempPath(t)
+			must(t, os.WriteFile(path, c.content, 0o600))
+			_, openErr := bolt.Open(path, store.Config{})
+			_, checkErr := bolt.Check(path)
+			_, compactErr := bolt.Compact(path)
+			for _, err := range []error{openErr, checkErr, compactErr} {
+				if !errors.Is(err, c.want) || !strings.Contains(err.Error(), path) {
+					t.Errorf("got %v, want %v with the path", err, c.want)
+				}
+			}
+			after, err := os.ReadFile(path)
+			files, _ := filepath.Glob(path + "*")
+			if err != nil || !bytes.Equal(after, c.content) || len(files) != 1 {
+				t.Errorf("the file was changed, or others were left: %v %v", err, files)
+			}
+		})
+	}
+}
+
+func TestSecondOpenIsRefused(t *testing.T) {
+	path := tempPath(t)
+	open(t, path, store.Config{})
+	if _, err := bolt.Open(path, store.Config{}); !errors.Is(err, bolt.ErrLocked) || !strings.Contains(err.Error(), path) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+// A flipped bit is reported, or was in no record's way. Most flips are aimed
+// at the start of a page, where bbolt's own structure is.
+func TestBitFlipIsNeverServed(t *testing.T) {
+	sound, want := soundFile(t)
+	random, path, refused := rand.New(rand.NewPCG(1, 1)), tempPath(t), 0
+	for i := range 1000 {
+		at := random.IntN(len(sound))
+		if i%4 != 0 {
+			at -= at%4096 - random.IntN(64)
+		}
+		bit := random.UintN(8)
+		must(t, os.WriteFile(path, flip(sound, at, bit), 0o600))
+		s, err := bolt.Open(path, store.Config{})
+		if errors.Is(err, store.ErrCorrupt) || errors.Is(err, bolt.ErrNotStore) || errors.Is(err, bolt.ErrNewerFormat) {
+			refused++
+			continue
+		}
+		must(t, err)
+		got, err := dump(s)
+		must(t, s.Close())
+		if got != want && !errors.Is(err, store.ErrCorrupt) {
+			t.Fatalf("bit %d of byte %d changed what is served (%v)", bit, at, err)
+		}
+	}
+	if refused < 300 {
+		t.Errorf("only %d flips were noticed", refused)
+	}
+}
+
+func TestDamageAfterOpenIsNotServed(t *testing.T) {
+	path, key, marker := tempPath(t), store.Key{Session: "s"}, []byte("the payload")
+	s := open(t, path, store.Config{})
+	_, err := s.Append(t.Context(), store.AppendRequest{Key: key, Events: [][]byte{marker}})
+	must(t, err)
+	content, err := os.ReadFile(path)
+	must(t, err)
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	must(t, err)
+	_, err = f.WriteAt([]byte("T"), int64(bytes.Index(content, marker)))
+	must(t, errors.Join(err, f.Close()))
+
+	if _, err := dump(s); !errors.Is(err, store.ErrCorrupt) {
+		t.Fatalf("got %v", err)
+	}
+}
