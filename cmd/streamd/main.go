@@ -67,7 +67,7 @@ Every flag can also be set in the environment: --admin-listen is STREAMD_ADMIN_L
 	}{
 		{serverGroup, "Servers:", []*cobra.Command{serveCommand(), proxyCommand()}},
 		{eventGroup, "Events:", []*cobra.Command{appendCommand(), afterCommand(), purgeCommand(), lsCommand(), statCommand()}},
-		{adminGroup, "Operations:", []*cobra.Command{inspectCommand(), versionCommand()}},
+		{adminGroup, "Operations:", []*cobra.Command{inspectCommand(), exportCommand(), importCommand(), checkCommand(), compactCommand(), versionCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.id, Title: group.title})
 		for _, cmd := range group.commands {

@@ -18,6 +18,8 @@ import (
 	"github.com/mcp-streamd/streamd/store/encrypt"
 )
 
+const defaultStore = "bolt:streamd.db"
+
 // serverFlags are the flags that serve and proxy share.
 type serverFlags struct {
 	listen  string
@@ -32,7 +34,7 @@ type serverFlags struct {
 func (f *serverFlags) register(flags *pflag.FlagSet, listen string) {
 	flags.SortFlags = false
 	flags.StringVar(&f.listen, "listen", listen, "`address` to serve on")
-	flags.StringVar(&f.url, "store", "bolt:streamd.db", "`URL` of the store: bolt:PATH, memory:, redis://HOST:PORT or streamd://HOST:PORT")
+	flags.StringVar(&f.url, "store", defaultStore, "`URL` of the store: bolt:PATH, memory:, redis://HOST:PORT or streamd://HOST:PORT")
 	lifetimeVar(flags, &f.store.EventTTL, "event-ttl", store.DefaultEventTTL, "how long an event is kept")
 	lifetimeVar(flags, &f.store.StreamTTL, "stream-ttl", store.DefaultStreamTTL, "how long a stream's numbering outlives its events")
 	lifetimeVar(flags, &f.store.SessionTTL, "session-ttl", store.DefaultSessionTTL, "how long an idle or closed session is remembered")
@@ -65,6 +67,7 @@ func (f *serverFlags) run(ctx context.Context, serve func(s *server, ready func(
 	if s.log, err = f.log.logger(); err != nil {
 		return err
 	}
+	storeurl.LogRedisTo(s.log)
 	if s.tls, err = f.tls.Server(s.log); err != nil {
 		return err
 	}

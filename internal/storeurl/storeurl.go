@@ -18,8 +18,8 @@ func Open(ctx context.Context, url string, cfg store.Config) (store.EventStore, 
 	scheme, rest, _ := strings.Cut(url, ":")
 	switch scheme = strings.ToLower(scheme); {
 	case scheme == "bolt":
-		path := BoltPath(url)
-		if path == "" {
+		path, ok := BoltPath(url)
+		if !ok {
 			return nil, errors.New("the store URL has no path; try bolt:streamd.db")
 		}
 		return bolt.Open(path, cfg)
@@ -34,9 +34,10 @@ func Open(ctx context.Context, url string, cfg store.Config) (store.EventStore, 
 }
 
 // BoltPath returns the file that "bolt:PATH", "bolt://PATH" or a bare path names.
-func BoltPath(url string) string {
+func BoltPath(url string) (path string, ok bool) {
 	if scheme, rest, ok := strings.Cut(url, ":"); ok && strings.EqualFold(scheme, "bolt") {
-		return strings.TrimPrefix(rest, "//")
+		path = strings.TrimPrefix(rest, "//")
+		return path, path != ""
 	}
-	return url
+	return url, !strings.Contains(url, "://") && url != "memory:"
 }

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcp-streamd/streamd/internal/archive"
+)
+
+func exportCommand() *cobra.Command {
+	var path string
+	cmd := &cobra.Command{
+		Use:   "export > FILE",
+		Short: "Write a running store out as JSON Lines",
+		Long: `Write every session, stream, event and tombstone that the caller may see as JSON
+Lines, while the daemon goes on serving. The export holds payloads in the clear.`,
+		Example: `  streamd export > backup.jsonl
+  streamd export --resume backup.jsonl
+  streamd export --addr old:7420 | streamd import --addr new:7420`,
+		Args: cobra.NoArgs,
+	}
+	cmd.Flags().StringVar(&path, "resume", "", "write to this `file`, continuing the export that it holds, if any")
+	return withDaemon(cmd, func(ctx context.Context, r remote, _ []string) (err error) {
+		p := newProgress("exported")
+		x, file := &archive.Exporter{Store: r, Scope: r.scope(), Progress: p.update}, os.Stdout
+		if path != "" {
+			if file, err = reopenExport(x, path); err != nil {
+				return fmt.Errorf("resume %s: %w", path, err)
+			}
+			defer func() { err = errors.Join(err, file.Sync(), file.Close()) }()
+		}
+		out := bufio.NewWriterSize(file, 64<<10)
+		totals, err := x.Export(ctx, out)
+		p.finish(totals)
+		return errors.Join(err, out.Flush())
+	})
+}
+
+func reopenExport(x *archive.Exporter, path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	keep, err := x.Resume(file)
+	if err == nil {
+		err = file.Truncate(keep)
+	}
+	if err == nil {
+		_, err = file.Seek(keep, io.SeekStart)
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+func importCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "import < FILE",
+		Short: "Read an export into a running store",
+		Long: `Read an export into a running store, keeping indexes, epochs, seals and times.
+What the store already has is skipped, so run it again to resume. Retention
+counts from the original times: to restore an old export, start the daemon with
+an --event-ttl and a --session-ttl that cover its age.`,
+		Example: "  streamd import < backup.jsonl",
+		Args:    cobra.NoArgs,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			switch {
+			case isTerminal(os.Stdin):
+				return usage("the export is read from standard input")
+			case cmd.Flags().Changed("tenant"):
+				return usage("--tenant does not apply: an export names the tenant of each session")
+			}
+			return nil
+		},
+	}
+	return withDaemon(cmd, func(ctx context.Context, r remote, _ []string) error {
+		p := newProgress("imported")
+		result, err := archive.Import(ctx, r, os.Stdin, p.update)
+		p.finish(result.Totals)
+		if result.Closed > 0 {
+			cmd.PrintErrln("streamd: part of the export was skipped: its sessions have since been closed here")
+		}
+		if result.Expired > 0 {
+			cmd.PrintErrf("streamd: %d events were past this daemon's retention; to keep them, import into a new store with a longer --event-ttl and --session-ttl\n", result.Expired)
+		}
+		return err
+	})
+}
+
+// progress keeps one line up to date on a terminal, and is silent elsewhere.
+type progress struct {
+	verb     string
+	terminal bool
+	shown    time.Time
+}
+
+func newProgress(verb string) *progress {
+	return &progress{verb: verb, terminal: isTerminal(os.Stderr)}
+}
+
+func (p *progress) update(t archive.Totals) {
+	if p.terminal && time.Since(p.shown) > 100*time.Millisecond {
+		p.shown = time.Now()
+		fmt.Fprintf(os.Stderr, "\r%s %d sessions, %d streams, %d events", p.verb, t.Sessions, t.Streams, t.Events)
+	}
+}
+
+func (p *progress) finish(t archive.Totals) {
+	if p.shown = (time.Time{}); p.terminal {
+		p.update(t)
+		fmt.Fprintln(os.Stderr)
+	}
+}
