@@ -1,0 +1,47 @@
+//go:build interop
+
+// Package interop tests the proxy against MCP clients, servers and a
+// conformance suite that others wrote. Run it with "make interop".
+package interop
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/mcp-streamd/streamd/internal/testproc"
+)
+
+var streamd testproc.Binary
+
+func TestMain(m *testing.M) {
+	if _, err := os.Stat("node_modules"); err != nil {
+		fmt.Fprintln(os.Stderr, `The npm packages are missing; run these tests with "make interop".`)
+		os.Exit(1)
+	}
+	dir, err := os.MkdirTemp("", "streamd-interop")
+	if err == nil {
+		defer func() { _ = os.RemoveAll(dir) }()
+		streamd, err = testproc.Build(dir)
+	}
+	if err != nil {
+		panic(fmt.Sprint("build streamd: ", err))
+	}
+	m.Run()
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// startProxy returns the MCP endpoint of a new proxy, on its own bbolt file
+// unless the flags name a store.
+func startProxy(t *testing.T, upstream string, flags ...string) string {
+	t.Helper()
+	return endpoint(streamd.Start(t, "proxy", append([]string{"--upstream", upstream}, flags...)...).Addr)
+}
+
+func endpoint(addr string) string { return "http://" + addr + "/mcp" }
