@@ -13,8 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/mcp-streamd/streamd/internal/redistest"
@@ -27,9 +25,7 @@ func TestRedisOutageTurnsHealthAndHeals(t *testing.T) {
 	r := redistest.Standalone(t, "appendonly yes", "appendfsync always")
 	node, daemon := r.Nodes[0], streamd.Start(t, "serve", "--store", r.URL())
 	c, key := dial(t, daemon.Addr), store.Key{Session: "session"}
-	conn, err := grpc.NewClient(daemon.Addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	must(t, err)
-	t.Cleanup(func() { must(t, conn.Close()) })
+	conn := rawConn(t, daemon.Addr)
 	becomes := func(want healthpb.HealthCheckResponse_ServingStatus) {
 		t.Helper()
 		testproc.Eventually(t, want.String(), func() bool {

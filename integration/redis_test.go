@@ -30,6 +30,18 @@ func TestRedisSentinelLosesNothing(t *testing.T) {
 	load.check()
 }
 
+// A master that hangs closes no connection, and wakes up still taking writes.
+func TestRedisSentinelSurvivesHungMaster(t *testing.T) {
+	t.Parallel()
+	r := redistest.Sentinel(t, 2)
+	load, old := startRedisLoad(t, r), r.Master()
+	old.Pause()
+	load.progress("Sentinel to fail over")
+	old.Resume()
+	load.progress("the load to go on beside the old master")
+	load.check()
+}
+
 func TestRedisClusterLosesNothing(t *testing.T) {
 	t.Parallel()
 	r := redistest.Cluster(t, 1)

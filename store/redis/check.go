@@ -18,9 +18,19 @@ func (b *backend) check(ctx context.Context) error {
 	if err == nil {
 		err = b.checkFormat(ctx)
 	}
+	if err == nil {
+		return nil
+	}
+	// A server that does not know AUTH quotes its arguments back.
+	if text, _, quoted := strings.Cut(err.Error(), ", with args beginning"); quoted {
+		err = errors.New(text)
+	}
 	switch {
-	case err == nil || errors.Is(err, store.ErrInvalid) || errors.Is(err, store.ErrPermission):
+	case errors.Is(err, store.ErrInvalid) || errors.Is(err, store.ErrPermission):
 		return err
+	case goredis.IsAuthError(err) && strings.Contains(err.Error(), "sentinels"):
+		return fmt.Errorf("%w: the Sentinels have their own credentials, sentinel-username and sentinel-password: %w",
+			store.ErrUnauthenticated, err)
 	case goredis.IsAuthError(err):
 		return fmt.Errorf("%w: redis refused the user name or password: %w", store.ErrUnauthenticated, err)
 	case goredis.IsPermissionError(err):
@@ -91,7 +101,7 @@ func (b *backend) warn(ctx context.Context, node *goredis.Client, info map[strin
 	if replicas, err := strconv.Atoi(info["Replication"]["connected_slaves"]); err == nil {
 		switch wait := b.opts.WaitReplicas; {
 		case replicas < wait:
-			log.WarnContext(ctx, "Redis has fewer replicas than writes wait for, so writes will fail", "replicas", replicas, "wait", wait)
+			log.WarnContext(ctx, "Redis has fewer replicas than writes wait for, so writes and replays will fail", "replicas", replicas, "wait", wait)
 		case replicas > 0 && wait == 0:
 			log.WarnContext(ctx, "writes do not wait for Redis's replicas, so a failover can lose acknowledged events")
 		}

@@ -89,7 +89,7 @@ func TestCallsWithoutDeadlineGiveUp(t *testing.T) {
 	t.Fatal("the follow ended without an error")
 }
 
-func TestPausedReplicaBlocksAcknowledgement(t *testing.T) {
+func TestPausedReplicaHoldsBackWritersAndReaders(t *testing.T) {
 	t.Parallel()
 	r := redistest.Replicated(t, 1)
 	opts := options(r)
@@ -105,15 +105,27 @@ func TestPausedReplicaBlocksAcknowledgement(t *testing.T) {
 	send(t, direct, req)
 	opts.Timeout = 3 * time.Second
 	impatient := open(t, opts, store.Config{})
-	for _, req := range []store.AppendRequest{req, request(key("other"), "x")} {
-		_, err := impatient.Append(t.Context(), req)
-		fails(t, err, store.ErrOutcomeUnknown)
-	}
-	fails(t, impatient.CloseSession(t.Context(), store.SessionKey{Session: "other"}), store.ErrUnavailable)
-	replays(t, s, key("s"), 0, "b")
+	var closed, replayed error
+	var shown []string
+	var wg sync.WaitGroup
+	wg.Go(func() { closed = impatient.CloseSession(t.Context(), store.SessionKey{Session: "other"}) })
+	wg.Go(func() { shown, replayed = replay(t, impatient, key("s"), 0, 0) })
+	appended := store.AppendBatch(t.Context(), impatient, []store.AppendRequest{req, request(key("other"), "x")})
+	wg.Wait()
+	fails(t, appended[0].Err, store.ErrOutcomeUnknown)
+	fails(t, appended[1].Err, store.ErrOutcomeUnknown)
+	fails(t, closed, store.ErrUnavailable)
+
+	// A failover could give index 1 to another event, which a reader that had
+	// been shown this one would skip.
+	equal(t, "events shown before a replica had them", len(shown), 0)
+	fails(t, replayed, store.ErrUnavailable)
+	_, err := s.Stat(t.Context(), key("s"))
+	ok(t, err)
 
 	r.Nodes[1].Resume()
 	equal(t, "index of the retry", send(t, s, req).Index, 1)
+	replays(t, s, key("s"), 0, "b")
 }
 
 func TestFollowSurvivesScriptFlushAndLostWakeups(t *testing.T) {
@@ -175,6 +187,9 @@ func TestFollowSurvivesFailover(t *testing.T) {
 			expect := follow(t, open(t, options(r), store.Config{}), key("s"))
 			expect("0:a")
 
+			for _, n := range r.Nodes {
+				n.Do("config", "set", "cluster-node-timeout", 2000)
+			}
 			for _, n := range r.Nodes {
 				if n.Info("Replication", "role") == "master" && strings.Contains(strings.Join(keys(t, n), " "), ":index") {
 					n.Kill()

@@ -169,6 +169,28 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 	eventually(t, "only the format key", func() bool { return len(keys(t, node)) == 1 })
 }
 
+func memoryOf(t *testing.T, n *redistest.Node) (total int) {
+	t.Helper()
+	for _, name := range keys(t, n) {
+		bytes, _ := n.Do("memory", "usage", name, "samples", 0).Int()
+		total += bytes
+	}
+	return total
+}
+
+func TestFillAndPurgeCyclesPlateau(t *testing.T) {
+	t.Parallel()
+	r := redistest.Standalone(t)
+	s, fill := open(t, options(r), store.Config{}), slices.Repeat([]string{strings.Repeat("x", 1<<10)}, 500)
+	for cycle := range 10 {
+		first := send(t, s, request(key("s"), fill...)).Index
+		ok(t, s.Purge(t.Context(), key("s"), first+int64(len(fill))-2))
+		if bytes := memoryOf(t, r.Nodes[0]); bytes > 32<<10 {
+			t.Fatalf("Redis holds %d bytes for one event after cycle %d", bytes, cycle)
+		}
+	}
+}
+
 func TestOneCallStreamsPlateau(t *testing.T) {
 	t.Parallel()
 	r := redistest.Standalone(t)
@@ -182,10 +204,7 @@ func TestOneCallStreamsPlateau(t *testing.T) {
 		for _, out := range store.AppendBatch(t.Context(), s, reqs) {
 			ok(t, out.Err)
 		}
-		for _, name := range keys(t, r.Nodes[0]) {
-			n, _ := r.Nodes[0].Do("memory", "usage", name, "samples", 0).Int()
-			memory[cycle] += n
-		}
+		memory[cycle] = memoryOf(t, r.Nodes[0])
 	}
 	if slices.Max(memory[:]) > memory[0]*5/4 {
 		t.Fatalf("Redis's memory after each 5,000 streams: %v", memory)

@@ -1,6 +1,7 @@
 package redis_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -20,6 +21,9 @@ func TestOpenRefuses(t *testing.T) {
 	r := redistest.Standalone(t, documentedUser, "user narrow on >hunter2 ~* &* +@all -xtrim")
 	r.Nodes[0].Do("set", "future:format", "2")
 	sentinel := redistest.Sentinel(t, 0).Sentinels[0]
+	guarded := redistest.Sentinel(t, 0)
+	guarded.Sentinels[0].Do("acl", "setuser", "default", ">hunter2")
+	noAuth := redistest.Standalone(t, `rename-command AUTH ""`, `rename-command HELLO ""`)
 	clusterNode := redistest.Standalone(t, "cluster-enabled yes", "cluster-port "+redistest.FreePort(t)).Nodes[0]
 	nobody := "127.0.0.1:" + redistest.FreePort(t)
 	login := func(o *redis.Options, user, password string) { o.Client.Username, o.Client.Password = user, password }
@@ -37,15 +41,18 @@ func TestOpenRefuses(t *testing.T) {
 		"no address": {func(o *redis.Options) { o.Client.Addrs = nil }, store.ErrInvalid},
 		"Sentinel":   {func(o *redis.Options) { o.Client.Addrs = []string{sentinel.Addr} }, store.ErrInvalid},
 		"Cluster":    {func(o *redis.Options) { o.Client.Addrs = []string{clusterNode.Addr} }, store.ErrInvalid},
-		nobody:       {func(o *redis.Options) { o.Client.Addrs = []string{nobody} }, store.ErrUnavailable},
+
+		"sentinel-password": {func(o *redis.Options) { o.Client = guarded.Options() }, store.ErrUnauthenticated},
+		"unknown command":   {func(o *redis.Options) { o.Client = noAuth.Options(); login(o, "", "hunter2") }, store.ErrUnavailable},
+
+		nobody: {func(o *redis.Options) { o.Client.Addrs = []string{nobody} }, store.ErrUnavailable},
 	} {
 		opts := options(r)
 		c.change(&opts)
 		logger, _ := logged()
 		_, err := redis.Open(t.Context(), opts, store.Config{Logger: logger})
-		fails(t, err, c.want)
-		if !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("error %q should mention %q and no password", err, mention)
+		if !errors.Is(err, c.want) || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("error %q should be %q, and mention %q and no password", err, c.want, mention)
 		}
 	}
 }

@@ -24,7 +24,7 @@ type Options struct {
 	Prefix string
 
 	// WaitReplicas is how many replicas must have a write before it is
-	// acknowledged. Default 0.
+	// acknowledged, or shown to a reader. Default 0.
 	WaitReplicas int
 
 	// Timeout is how long a call keeps trying while Redis is unreachable. One

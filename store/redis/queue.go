@@ -51,10 +51,11 @@ func (a *attempt) finish() {
 }
 
 // route names a lane. Each master has its own, so that one that hangs delays
-// no other. Reads have their own, so that they wait for neither replicas nor sweeps.
+// no other. Reads have their own, so that they wait for neither writes nor sweeps.
 type route struct {
 	node           *goredis.Client
 	writes, sweeps bool
+	waits          bool // for replicas
 }
 
 type lane struct {

@@ -75,7 +75,8 @@ func (b *backend) try(ctx context.Context, attempts []attempt) {
 			a.finish()
 			continue
 		}
-		b.queue.add(route{node, a.op.code().writes(), a.op.code() == opSweep}, a)
+		code := a.op.code()
+		b.queue.add(route{node, code.writes(), code == opSweep, b.opts.WaitReplicas > 0 && code.awaitsReplicas()}, a)
 	}
 	select {
 	case <-r.done:

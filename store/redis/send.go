@@ -39,8 +39,7 @@ func (t *tripwire) MarshalBinary() ([]byte, error) {
 func (b *backend) send(r route, batch []*attempt) error {
 	ctx, cancel := context.WithTimeout(b.ctx, b.opts.attemptTimeout())
 	defer cancel()
-	wait := r.writes && b.opts.WaitReplicas > 0
-	settings := b.settings(wait)
+	settings := b.settings(r.waits)
 
 	for calls := b.group(r, batch); len(calls) > 0; {
 		pipe := r.node.Pipeline()
@@ -49,7 +48,7 @@ func (b *backend) send(r route, batch []*attempt) error {
 			c.cmd = pipe.Do(ctx, b.command(c)...)
 		}
 		var acks *goredis.Cmd
-		if wait {
+		if r.waits {
 			acks = pipe.Do(ctx, "wait", b.opts.WaitReplicas, max(1, b.opts.attemptTimeout().Milliseconds()/2))
 		}
 		_, err := pipe.Exec(ctx)
@@ -138,7 +137,7 @@ func (b *backend) confirm(acks *goredis.Cmd) error {
 	}
 	n, err := acks.Int()
 	if err == nil && n < b.opts.WaitReplicas {
-		return fmt.Errorf("%d of %d replicas confirmed the write", n, b.opts.WaitReplicas)
+		return fmt.Errorf("%d of %d replicas confirmed", n, b.opts.WaitReplicas)
 	}
 	return err
 }

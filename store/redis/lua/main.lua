@@ -81,8 +81,8 @@ for _, session in pairs(sessions) do
   end
 end
 
--- WAIT covers only what its connection wrote. A duplicate writes nothing, yet
--- its answer rests on a write that the replicas may still lack.
+-- WAIT covers only what its connection wrote. A read or a duplicate writes nothing,
+-- yet its answer rests on a write that the replicas may still lack.
 if replicated == 1 and not saved then
   call('SET', KEYS[1], '')
   call('UNLINK', KEYS[1])
