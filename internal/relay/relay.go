@@ -11,16 +11,16 @@ import (
 
 // Relay forwards connections to a target.
 type Relay struct {
-	listener net.Listener
-	target   string
-	workers  sync.WaitGroup
+	t            testing.TB
+	addr, target string
+	workers      sync.WaitGroup
 
 	requests, replies faults
 	delay             atomic.Int64
 
-	mu     sync.Mutex
-	conns  map[*net.TCPConn]struct{}
-	closed bool
+	mu       sync.Mutex
+	conns    map[*net.TCPConn]struct{}
+	listener net.Listener // nil while refusing
 }
 
 type faults struct {
@@ -31,11 +31,31 @@ type faults struct {
 // Start relays to target until the test ends.
 func Start(t testing.TB, target string) *Relay {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	return StartAt(t, "127.0.0.1:0", target)
+}
+
+// StartAt is Start on a given address. For [Relay.Refuse], it must be one that
+// nothing else will take meanwhile.
+func StartAt(t testing.TB, addr, target string) *Relay {
+	t.Helper()
+	r := &Relay{t: t, addr: addr, target: target, conns: map[*net.TCPConn]struct{}{}}
+	r.addr = r.listen()
+	t.Cleanup(func() {
+		r.Refuse()
+		r.workers.Wait()
+	})
+	return r
+}
+
+func (r *Relay) listen() (addr string) {
+	r.t.Helper()
+	listener, err := net.Listen("tcp", r.addr)
 	if err != nil {
-		t.Fatal(err)
+		r.t.Fatal(err)
 	}
-	r := &Relay{listener: listener, target: target, conns: map[*net.TCPConn]struct{}{}}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.listener = listener
 	r.workers.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -45,19 +65,28 @@ func Start(t testing.TB, target string) *Relay {
 			r.workers.Go(func() { r.serve(client) })
 		}
 	})
-	t.Cleanup(func() {
-		_ = listener.Close()
-		r.mu.Lock()
-		r.closed = true
-		r.mu.Unlock()
-		r.Cut()
-		r.workers.Wait()
-	})
-	return r
+	return listener.Addr().String()
 }
 
 // Addr is where the relay listens.
-func (r *Relay) Addr() string { return r.listener.Addr().String() }
+func (r *Relay) Addr() string { return r.addr }
+
+// Refuse resets every open connection and refuses new ones, until Accept.
+func (r *Relay) Refuse() {
+	r.mu.Lock()
+	if r.listener != nil {
+		_ = r.listener.Close()
+		r.listener = nil
+	}
+	r.mu.Unlock()
+	r.Cut()
+}
+
+// Accept undoes Refuse.
+func (r *Relay) Accept() {
+	r.t.Helper()
+	r.listen()
+}
 
 // Cut resets every open connection and ends any dropping.
 func (r *Relay) Cut() {
@@ -67,14 +96,20 @@ func (r *Relay) Cut() {
 		_ = conn.SetLinger(0)
 		_ = conn.Close()
 	}
+	r.Mend()
+}
+
+// Mend ends any dropping but resets nothing. A connection that has lost bytes
+// stays silent in that direction, as if a firewall had forgotten it.
+func (r *Relay) Mend() {
 	r.requests.drop.Store(false)
 	r.replies.drop.Store(false)
 }
 
-// DropRequests discards what clients send, until Cut.
+// DropRequests discards what clients send, until Cut or Mend.
 func (r *Relay) DropRequests() { r.requests.drop.Store(true) }
 
-// DropReplies discards what the target sends, until Cut.
+// DropReplies discards what the target sends, until Cut or Mend.
 func (r *Relay) DropReplies() { r.replies.drop.Store(true) }
 
 // DroppedReplies counts the bytes that DropReplies has discarded.
@@ -100,7 +135,7 @@ func (r *Relay) track(conn net.Conn) (release func()) {
 	tcp, _ := conn.(*net.TCPConn)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.conns[tcp] = struct{}{}; r.closed {
+	if r.conns[tcp] = struct{}{}; r.listener == nil {
 		_ = conn.Close()
 	}
 	return func() {

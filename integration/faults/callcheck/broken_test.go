@@ -1,0 +1,142 @@
+package callcheck_test
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"iter"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/mcp-streamd/streamd/integration/faults/callcheck"
+	"github.com/mcp-streamd/streamd/integration/faults/ledger"
+	"github.com/mcp-streamd/streamd/resume"
+	"github.com/mcp-streamd/streamd/store"
+	"github.com/mcp-streamd/streamd/store/memory"
+)
+
+// build makes a proxy from a server and a store.
+type build func(server http.Handler, s store.EventStore, proxy func(http.Handler, store.EventStore) http.Handler) http.Handler
+
+// run drives a proxy until done.
+func run(t *testing.T, patience time.Duration, b build, done func(*ledger.Ledger) bool) *ledger.Ledger {
+	t.Helper()
+	s, err := memory.New(store.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = s.Close() })
+	l := ledger.New(patience)
+	server := (&callcheck.Servers{Ledger: l}).New(false)
+	t.Cleanup(server.Restart)
+	web := httptest.NewUnstartedServer(nil)
+	t.Cleanup(web.Close)
+	web.Config.Handler = b(server, s, func(next http.Handler, s store.EventStore) http.Handler {
+		h := resume.NewHandler(next, s, resume.WithLogger(slog.New(slog.DiscardHandler)))
+		t.Cleanup(func() { _ = h.Close() })
+		return h
+	})
+	web.Start()
+
+	w := callcheck.Workload{Seed: 1, Ledger: l, Proxies: []string{web.Listener.Addr().String()}, Lanes: 1, Pause: time.Millisecond}
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	var running sync.WaitGroup
+	running.Go(func() { w.Run(ctx, ctx) })
+	if !ledger.Retry(ctx, func() bool { return done(l) }) {
+		t.Errorf("gave up after:\n%s", l)
+	}
+	cancel()
+	running.Wait()
+	return l
+}
+
+func onStore(wrap func(store.EventStore) store.EventStore) build {
+	return func(server http.Handler, s store.EventStore, proxy func(http.Handler, store.EventStore) http.Handler) http.Handler {
+		return proxy(server, wrap(s))
+	}
+}
+
+func TestSoundProxyPasses(t *testing.T) {
+	t.Parallel()
+	l := run(t, time.Minute, onStore(func(s store.EventStore) store.EventStore { return s }), func(l *ledger.Ledger) bool {
+		return l.Count(callcheck.Deleted) >= 3 && l.Count(callcheck.Resumes) >= 10 && l.Count(callcheck.SDKResults) >= 3
+	})
+	for _, v := range l.Violations() {
+		t.Error(v)
+	}
+	if l.Count(callcheck.Errors) > 0 {
+		t.Errorf("calls failed without a fault:\n%s", l)
+	}
+}
+
+func TestBrokenProxiesAreCaught(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		promise ledger.Promise
+		build   build
+	}{
+		"resumes one event late":  {ledger.NoSilentGap, onStore(func(s store.EventStore) store.EventStore { return shifted{s, 1} })},
+		"resumes one event early": {ledger.ExactlyOnce, onStore(func(s store.EventStore) store.EventStore { return shifted{s, -1} })},
+		"ignores DELETE":          {ledger.StaysClosed, onStore(func(s store.EventStore) store.EventStore { return neverCloses{s} })},
+		"forgets streams":         {ledger.Durable, onStore(func(s store.EventStore) store.EventStore { return forgetful{s} })},
+		"never wakes a resume":    {ledger.CallEnds, onStore(func(s store.EventStore) store.EventStore { return asleep{s} })},
+		"sends a call twice":      {ledger.ExactlyOnce, sendsTwice},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			patience := time.Minute
+			if c.promise == ledger.CallEnds {
+				patience = time.Second
+			}
+			run(t, patience, c.build, func(l *ledger.Ledger) bool { return l.Broke(c.promise) })
+		})
+	}
+}
+
+type shifted struct {
+	store.EventStore
+
+	by int64
+}
+
+func (s shifted) After(ctx context.Context, key store.Key, index int64, opts store.AfterOptions) iter.Seq2[store.Event, error] {
+	if opts.Follow && index > 0 && index < store.MaxIndex {
+		index += s.by
+	}
+	return s.EventStore.After(ctx, key, index, opts)
+}
+
+type neverCloses struct{ store.EventStore }
+
+func (neverCloses) CloseSession(context.Context, store.SessionKey) error { return nil }
+
+type forgetful struct{ store.EventStore }
+
+func (forgetful) Stat(context.Context, store.Key) (store.StreamInfo, error) {
+	return store.StreamInfo{}, store.ErrNotFound
+}
+
+type asleep struct{ store.EventStore }
+
+func (s asleep) After(ctx context.Context, key store.Key, index int64, opts store.AfterOptions) iter.Seq2[store.Event, error] {
+	if opts.Follow {
+		<-ctx.Done()
+	}
+	return s.EventStore.After(ctx, key, index, opts)
+}
+
+func sendsTwice(server http.Handler, s store.EventStore, proxy func(http.Handler, store.EventStore) http.Handler) http.Handler {
+	return proxy(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		if bytes.Contains(body, []byte("tools/call")) {
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			server.ServeHTTP(httptest.NewRecorder(), r)
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		server.ServeHTTP(w, r)
+	}), s)
+}

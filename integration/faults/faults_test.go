@@ -1,0 +1,98 @@
+//go:build linux
+
+package faults
+
+import (
+	"flag"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/mcp-streamd/streamd/integration/faults/callcheck"
+	"github.com/mcp-streamd/streamd/integration/faults/ledger"
+	"github.com/mcp-streamd/streamd/integration/faults/storecheck"
+)
+
+var cuts = flag.Int64("cuts", 100, "how many power cuts each backend gets in TestPowerCuts")
+
+// hasty makes the proxies' timeouts short enough for the faults to outlast them.
+var hasty = []string{"--commit-after", "100ms", "--store-hold", "2s", "--replica-timeout", "1s", "--grace", "1s", "--linger", "10s"}
+
+func TestFaults(t *testing.T) {
+	skipUnlessAsked(t)
+	for name, start := range backends {
+		t.Run(name, func(t *testing.T) {
+			d := deploy(begin(t))
+			if name != "sentinel" {
+				d.tryDisk()
+			}
+			start(d)
+			events, calls := d.storeWorkload(), d.callWorkload(hasty...)
+
+			// A slow machine gets more time, and not fewer faults.
+			const fewest = 10
+			end := time.Now().Add(*duration)
+			d.during(func() {
+				d.torment(func() bool { return time.Now().Before(end) || d.Count(faultCount) < fewest })
+			}, events, calls)
+
+			faults := d.Count(faultCount)
+			d.atLeast(50*faults, storecheck.AckedEvents)
+			d.atLeast(max(1, 100*d.Count(storecheck.Undecided)), storecheck.Checked)
+			d.atLeast(faults/2, callcheck.Results)
+			d.atLeast(faults/4, callcheck.Resumes)
+			d.atLeast(1, callcheck.SDKResults)
+		})
+	}
+}
+
+// tryDisk puts the store on a disk of its own. Root must be able to.
+func (d *deployment) tryDisk() {
+	if os.Geteuid() != 0 {
+		d.t.Log("no power cuts and no full disk: mounting a filesystem needs root")
+		return
+	}
+	var err error
+	d.disk, err = newDisk(d.t)
+	must(d.t, err)
+}
+
+// cutPower runs the store's workload through nothing but power cuts.
+func cutPower(d *deployment, start func(*deployment), count int64) {
+	start(d)
+	events := d.storeWorkload()
+	d.faults = slices.DeleteFunc(d.faults, func(f fault) bool { return f.name != powerCut })
+	d.during(func() { d.torment(func() bool { return d.Count(faultCount) < count }) }, events)
+}
+
+func TestPowerCuts(t *testing.T) {
+	skipUnlessAsked(t)
+	for _, name := range []string{"bbolt", "redis"} {
+		t.Run(name, func(t *testing.T) {
+			d := deploy(begin(t))
+			if d.tryDisk(); d.disk == nil {
+				t.FailNow()
+			}
+			cutPower(d, backends[name], *cuts)
+			d.atLeast(50**cuts, storecheck.AckedEvents)
+		})
+	}
+}
+
+// SIGKILL alone would not catch this store, so the cut does discard unsynced writes.
+func TestPowerCutCatchesAStoreThatSkipsTheSync(t *testing.T) {
+	r := begin(t)
+	// The violations that are wanted go into a ledger of their own.
+	expected := *r
+	expected.Ledger = ledger.New(10 * time.Second)
+	d := deploy(&expected)
+	if d.tryDisk(); d.disk == nil {
+		t.SkipNow()
+	}
+	cutPower(d, func(d *deployment) { d.startRedis("no") }, 20)
+	if !d.Broke(ledger.Durable) {
+		t.Errorf("Redis with appendfsync no lost nothing:\n%s", d.Ledger)
+	}
+	r.Add("violations found, as they should be", len(d.Violations()))
+}

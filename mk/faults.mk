@@ -1,0 +1,39 @@
+# Fault runs, which docs/guarantees.md describes. They need Linux, and root for power cuts and a full disk.
+
+FAULTS_DIR := $(CURDIR)/.cache/faults
+FUZZTIME   ?= 10s
+CUTS       ?= 100
+
+# In a mount namespace of its own, even a run that is killed leaves nothing mounted.
+FAULTS = STREAMD_TEST_REDIS=$${STREAMD_TEST_REDIS:-redis-server} $(if $(filter 0,$(shell id -u)),unshare --mount) \
+	$(FAULTS_DIR)/faults.test -test.v -test.parallel 16 -test.timeout 0 \
+	-streamd $(FAULTS_DIR)/streamd -evidence $(FAULTS_DIR) $(if $(SEED),-seed $(SEED))
+
+.PHONY: faults faults-long power-cuts soak over-limit faults-build fuzz
+
+faults: faults-build ## Check the guarantees under faults, for DURATION (20s), from SEED
+	$(FAULTS) -duration $(or $(DURATION),20s) -test.run '^Test(Faults|Damage|PowerCutCatches)'
+
+faults-long: faults-build ## The same for 25 minutes
+	$(FAULTS) -duration $(or $(DURATION),25m) -test.run '^Test(Faults|Damage)'
+
+power-cuts: faults-build ## Cut the power under bbolt and under Redis, CUTS (100) times each
+	$(FAULTS) -duration 1s -cuts $(CUTS) -test.run '^TestPowerCut'
+
+soak: faults-build ## Check that nothing grows in 20 minutes of session churn
+	$(FAULTS) -duration $(or $(DURATION),20m) -test.run '^TestSoak'
+
+over-limit: faults-build ## Check that input past each limit is refused in 512 MiB of memory
+	$(FAULTS) -duration 1s -test.run '^TestOverLimit'
+
+faults-build: redis
+	go build -o $(FAULTS_DIR)/streamd ./cmd/streamd
+	go test -c -o $(FAULTS_DIR)/faults.test ./integration/faults
+
+fuzz: ## Run every fuzz target for FUZZTIME (10s)
+	@set -e; for file in $$(git grep --untracked -l '^func Fuzz' -- '*_test.go'); do \
+		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\).*/\1/p' $$file); do \
+			echo "== $$target in $$(dirname $$file)"; \
+			go test -C $$(dirname $$file) -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) .; \
+		done; \
+	done
