@@ -1,10 +1,11 @@
+// Go listens with Multipath TCP by default, and package graceful cannot drain such a socket.
+//go:debug multipathtcp=0
+
 package main
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
-	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mcp-streamd/streamd/internal/graceful"
 	"github.com/mcp-streamd/streamd/internal/lease"
 	"github.com/mcp-streamd/streamd/internal/logging"
 	"github.com/mcp-streamd/streamd/internal/upstream"
@@ -70,26 +72,18 @@ func (f *proxyFlags) serve(ctx context.Context, s *server, pool *upstream.Pool, 
 	defer stop()
 	group.Go(func() { pool.Run(running) })
 
-	var conns busyConns
-	httpServer := &http.Server{
-		Handler: pool.Routes(handler, f.passPaths), ConnState: conns.note,
+	front := graceful.Serve(&http.Server{
+		Handler:           pool.Routes(handler, f.passPaths),
 		ReadHeaderTimeout: 10 * time.Second,
 		// Longer than load balancers keep theirs, so that they are the ones to close.
 		IdleTimeout: 15 * time.Minute,
 		ErrorLog:    logging.Std(s.log, "client connection failed"),
-	}
-	listener := s.listener
-	if s.tls != nil {
-		listener = tls.NewListener(listener, s.tls)
-	}
-	served := make(chan error, 1)
-	group.Go(func() { served <- httpServer.Serve(listener) })
+	}, s.listener, s.tls)
+	defer front.Close()
 	ready()
 
-	var failure error
-	select {
-	case failure = <-served:
-	case <-ctx.Done():
+	failure := front.Run(ctx)
+	if failure == nil {
 		lease.Sleep(running, f.drainDelay)
 	}
 	grace, cancel := context.WithTimeout(running, f.grace)
@@ -101,20 +95,19 @@ func (f *proxyFlags) serve(ctx context.Context, s *server, pool *upstream.Pool, 
 	case !f.sharesStore():
 		_ = handler.Wait(grace)
 	}
-	// Not Shutdown, which drops a request that it reads from an open connection.
-	// A load balancer cannot tell whether that one ran, so it would fail.
-	_ = listener.Close()
-	httpServer.SetKeepAlivesEnabled(false)
+	if front.StopAccepting(grace); !f.sharesStore() {
+		front.CloseIdle() // no other replica takes over, so a quick restart matters more
+	}
 	_ = handler.Drain(grace)
-	conns.await(grace)
+	front.Await(grace)
+	front.CloseIdle()
 	if err := handler.Drain(grace); err != nil {
 		s.log.Warn("the grace period is over; calls that are still running end with an error", "grace", f.grace)
 	}
 	failure = errors.Join(failure, handler.Close())
 	lastWords, cancel := context.WithTimeout(running, time.Second)
 	defer cancel()
-	conns.await(lastWords)
-	_ = httpServer.Close() // its only error is the listener's, which is closed
+	front.Await(lastWords)
 	return failure
 }
 
@@ -134,29 +127,4 @@ func (s sidecarStore) Ping(ctx context.Context) error {
 func (f *proxyFlags) sharesStore() bool {
 	scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(f.url)), ":")
 	return strings.HasPrefix(scheme, "redis") || scheme == "streamd" || scheme == "streamds"
-}
-
-// busyConns knows the connections that have a request, or are about to send their first.
-type busyConns struct{ since sync.Map }
-
-func (b *busyConns) note(conn net.Conn, state http.ConnState) {
-	switch state {
-	case http.StateNew:
-		b.since.Store(conn, time.Now())
-	case http.StateActive:
-		b.since.Store(conn, time.Time{})
-	default:
-		b.since.Delete(conn)
-	}
-}
-
-func (b *busyConns) await(ctx context.Context) {
-	const firstRequestWait = 2 * time.Second
-	for busy := true; busy && lease.Sleep(ctx, 20*time.Millisecond); {
-		busy = false
-		for _, value := range b.since.Range {
-			opened, _ := value.(time.Time)
-			busy = busy || opened.IsZero() || time.Since(opened) < firstRequestWait
-		}
-	}
 }
