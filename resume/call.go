@@ -175,6 +175,7 @@ func (c *call) answerWhole(resp *exchange.Response) error {
 func (c *call) pump(src *source) error {
 	for damaged := false; ; {
 		messages, err := src.next()
+		c.feed.retry.Store(int64(src.retry))
 		for _, m := range messages {
 			// That may have been the response, which resuming would wait for in vain.
 			damaged = damaged || m.Kind == 0 || m.ID == jsonrpc.Null

@@ -116,6 +116,24 @@ func TestDrainSendsClientsAwayAndFinishesCalls(t *testing.T) {
 	})
 }
 
+// Before 2025-11-25 a client need not come back for a stream that was closed cleanly.
+func TestDrainKeepsOlderClientsUntilTheirResult(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, func(t *testing.T, c *cluster) {
+		a := c.start()
+		client := c.client(a)
+		client.Version = "2025-06-18"
+		older := client.Initialize().Call("1", "count", `{"to":2,"pause":1}`).Take("1")
+		newer := c.connect(a).Call("1", "count", `{"to":2,"pause":1}`).Take("1")
+		drained := make(chan error, 1)
+		go func() { drained <- a.Drain(t.Context()) }()
+		newer.Expect("")
+		c.tools.Release()
+		older.Expect("2 result(1)")
+		equal(t, "Drain", <-drained, nil)
+	})
+}
+
 func TestWaitIsForCallsOnly(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

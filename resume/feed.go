@@ -19,7 +19,8 @@ type feed struct {
 	poll     chan struct{} // the server has closed its own connection
 	gone     chan struct{} // closed when the client no longer reads
 	queued   atomic.Int64
-	detached atomic.Bool // the client's connection has ended
+	retry    atomic.Int64 // the reconnection time that the server has set, if any
+	detached atomic.Bool  // the client's connection has ended
 
 	// These are written under the call's lock, and read once batches is closed.
 	closed   bool
@@ -83,6 +84,7 @@ func (c *call) deliver(ctx context.Context, w http.ResponseWriter) error {
 	h, f := c.s.h, &c.feed
 	out := c.s.newEventWriter(w, cursor{stream: c.name, index: noIndex})
 	out.head = func() *http.Header { return c.head.Load() }
+	out.serverRetry = &f.retry
 	defer out.close()
 
 	end := out.relay(ctx, f.batches, f.poll, func(frames []frame) { f.queued.Add(-sizeOf(frames)) })

@@ -334,6 +334,19 @@ func TestPollingClosesWhenTheServerDoes(t *testing.T) {
 	client.Get(r.Cursor).Expect("result(1)")
 }
 
+func TestServersRetryTimeReachesTheClient(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, func(t *testing.T, c *cluster) {
+		c.script(func(w http.ResponseWriter, _ *http.Request, _ gjson.Result) {
+			mcptest.Send(w)
+			fmt.Fprint(w, "event: close\nretry: 10\ndata:\n\n")
+		})
+		r := c.connect(c.start()).Call("1", "any", `{}`)
+		r.Expect("error(1,-32603)")
+		equal(t, "retry fields", strings.Count(r.Body(), "retry: 10\n"), 1)
+	})
+}
+
 func TestKeepAliveComments(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

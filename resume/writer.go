@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/mcp-streamd/streamd/internal/sse"
@@ -103,6 +104,9 @@ type eventWriter struct {
 	resumable  bool   // this response has given an id, and all since had one
 	fresh      bool   // the client's last id is not the one that it came with
 
+	serverRetry *atomic.Int64 // may be nil
+	sentRetry   time.Duration
+
 	started bool
 	failed  bool
 	buf     []byte
@@ -165,7 +169,21 @@ func (e *eventWriter) prime() bool {
 
 // mark adds an event with the present cursor and no data.
 func (e *eventWriter) mark(retry time.Duration) {
-	e.buf, e.resumable = sse.Append(e.buf, sse.Event{ID: e.at.String(), Retry: retry, Data: []byte{}}), true
+	e.buf, e.resumable = sse.Append(e.buf, sse.Event{ID: e.at.String(), Retry: e.retry(retry), Data: []byte{}}), true
+}
+
+// retry returns the retry field of the next event: the server's if that is
+// news to the client, and otherwise ours, which may be zero.
+func (e *eventWriter) retry(ours time.Duration) time.Duration {
+	if e.serverRetry == nil {
+		return ours
+	}
+	theirs := time.Duration(e.serverRetry.Load())
+	if theirs == 0 || theirs == e.sentRetry && ours == 0 {
+		return ours
+	}
+	e.sentRetry = theirs
+	return theirs
 }
 
 // advance makes sure that the client leaves with another id than it came with.
@@ -191,6 +209,7 @@ func (e *eventWriter) send(frames []frame) bool {
 			e.resumable = false
 		}
 		if f.visible() {
+			event.Retry = e.retry(0)
 			e.buf, e.resumable = sse.Append(e.buf, event), event.ID != ""
 		} else if e.primed && event.ID != "" {
 			e.mark(0)
@@ -260,7 +279,10 @@ func (e *eventWriter) relay(ctx context.Context, batches <-chan []frame, poll <-
 		case <-e.keepAlive.C:
 			e.tick()
 		case <-draining:
-			draining, cut = nil, time.After(drainWait)
+			// An older client need not come back for a call whose stream ends cleanly.
+			if draining = nil; e.primed || e.standalone {
+				cut = time.After(drainWait)
+			}
 		case <-cut:
 			due = true
 		case <-poll:
