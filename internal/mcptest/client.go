@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -27,6 +28,7 @@ type Client struct {
 	Version string // default 2025-11-25
 	Session string
 	Header  http.Header
+	TLS     *tls.Config
 }
 
 // On returns the same session at another URL.
@@ -129,7 +131,7 @@ func (c Client) Try(method, body string) (*Reply, error) {
 	for name, values := range c.Header {
 		req.Header[name] = values
 	}
-	resp, err := (&http.Transport{DisableKeepAlives: true, DisableCompression: true}).RoundTrip(req) //nolint:bodyclose // cancel does
+	resp, err := (&http.Transport{DisableKeepAlives: true, DisableCompression: true, TLSClientConfig: c.TLS}).RoundTrip(req) //nolint:bodyclose // cancel does
 	if err != nil {
 		return nil, err
 	}
