@@ -36,7 +36,8 @@ type Handler struct {
 	producers *producer.Pool
 	sessions  *lru.Cache[string, *session]
 	sweeper   sweeper
-	peers     *peers // nil unless replicas forward to each other
+	peers     *peers    // nil unless replicas forward to each other
+	tasks     *taskHost // nil unless the Tasks extension is on
 
 	streams atomic.Int64
 
@@ -58,6 +59,9 @@ func NewHandler(next http.Handler, s store.EventStore, opts ...Option) *Handler 
 	h.sessions, _ = lru.New[string, *session](cachedSessions) // fails only for a size below 1
 	if h.peerURL != "" {
 		h.peers = newPeers(h)
+	}
+	if h.taskSettings != nil {
+		h.tasks = newTaskHost(h, *h.taskSettings)
 	}
 	h.begin()
 	h.sweeper.start(h)

@@ -7,7 +7,7 @@ import "time"
 type Observation struct {
 	Kind     Kind
 	Outcome  Outcome
-	Duration time.Duration // how long a call or a restore took
+	Duration time.Duration // how long a call, a restore or a task took
 }
 
 // WithObserver calls observe for each [Observation]. It must be quick, and
@@ -26,6 +26,9 @@ const (
 	KindCall    Kind = "call"    // a call in a session ended
 	KindResume  Kind = "resume"  // a GET with Last-Event-ID was answered
 	KindRestore Kind = "restore" // this replica tried to restore a session
+
+	KindTaskStart Kind = "task_start" // a call became a task (ok), or could not
+	KindTaskEnd   Kind = "task_end"   // this replica stored a task's terminal state
 )
 
 // Outcome is how something ended. The values are also stored, so they never change.
@@ -43,7 +46,7 @@ const (
 	OutcomeInvalid     Outcome = "invalid"     // the request or its cursor was malformed or unknown
 	OutcomeNoSession   Outcome = "no_session"  // deleted, expired, unknown or another caller's
 	OutcomeDenied      Outcome = "denied"      // by the server, the authorizer or the origin list
-	OutcomeLimit       Outcome = "limit"       // see [Limits]
+	OutcomeLimit       Outcome = "limit"       // see [Limits] and [Tasks.PerCaller]
 	OutcomeIdle        Outcome = "idle"        // see [Limits.UpstreamIdle]
 	OutcomeWithheld    Outcome = "withheld"    // the filter failed, or the message could not be parsed
 	OutcomeRejected    Outcome = "rejected"    // the server's status was not 2xx

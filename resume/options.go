@@ -27,6 +27,8 @@ type config struct {
 	peerSecret []byte
 	noRestore  bool
 
+	taskSettings *Tasks
+
 	limits         Limits
 	commitAfter    time.Duration
 	keepAlive      time.Duration

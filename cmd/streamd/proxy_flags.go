@@ -33,6 +33,7 @@ type proxyFlags struct {
 
 	pollAfter, keepAlive, commitAfter, linger, storeHold, replicaTimeout, grace, drainDelay time.Duration
 
+	tasks                 taskFlags
 	limits                resume.Limits
 	bodyBytes, eventBytes int64
 
@@ -60,6 +61,7 @@ func (f *proxyFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.peerSecretFile, "peer-secret-file", "", "as a sidecar: a `file` with the secret that all replicas share")
 	flags.DurationVar(&f.drainDelay, "drain-delay", 0, "how long to go on serving, unready, before draining")
 	flags.DurationVar(&f.grace, "grace", 25*time.Second, "how long running calls get to finish at shutdown")
+	f.tasks.register(flags)
 
 	sizeVar(flags, &f.bodyBytes, "max-body", resume.DefaultBodyBytes, "the largest request body")
 	sizeVar(flags, &f.eventBytes, "max-event", resume.MaxEventBytes, "the largest message from the upstream")
@@ -141,17 +143,21 @@ func (f *proxyFlags) options(ctx context.Context, endpoint string) ([]resume.Opt
 	if err := f.validate(); err != nil {
 		return nil, usageError{err}
 	}
+	opts, err := f.tasks.options()
+	if err != nil {
+		return nil, usageError{err}
+	}
 	caller, err := f.caller(ctx)
 	if err != nil {
 		return nil, err
 	}
 	f.limits.BodyBytes, f.limits.EventBytes = int(f.bodyBytes), int(f.eventBytes)
-	opts := []resume.Option{
+	opts = append(opts,
 		resume.WithTenant(f.tenant), resume.WithOrigins(f.origins...), resume.WithLimits(f.limits),
 		resume.WithCaller(caller), resume.WithCredentialHeaders(listed(f.credentialHeaders)...),
 		resume.WithCommitAfter(f.commitAfter), resume.WithKeepAlive(f.keepAlive), resume.WithPollAfter(f.pollAfter),
 		resume.WithLinger(f.linger), resume.WithStoreHold(f.storeHold), resume.WithReplicaTimeout(f.replicaTimeout),
-	}
+	)
 	if f.noRestore {
 		opts = append(opts, resume.WithoutRestore())
 	}
