@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 
 	"go.etcd.io/bbolt"
@@ -75,10 +76,17 @@ func (m *medium) explain(err error) error {
 	switch {
 	case errors.Is(err, store.ErrCorrupt):
 		return err
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG):
+	case noRoom(err):
 		return fmt.Errorf("%w: commit: %w", store.ErrFull, err)
 	}
 	return fmt.Errorf("%w: commit: %w", store.ErrUnavailable, err)
+}
+
+// noRoom goes by the text, because bbolt does not wrap the error of growing its file.
+func noRoom(err error) bool {
+	return slices.ContainsFunc([]syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG}, func(errno syscall.Errno) bool {
+		return strings.HasSuffix(err.Error(), errno.Error())
+	})
 }
 
 // logWriter changes the log and keeps its count of records.
