@@ -136,6 +136,7 @@ func TestCLIRefusesBadSettings(t *testing.T) {
 		{"serve --event-ttl 0", 2, "at least 1ms"},
 		{"serve --event-ttl 7d", 2, "168h"},
 		{"serve --session-bytes lots", 2, "512MiB"},
+		{"serve --session-bytes 1,5GiB", 2, "no comma"},
 		{"serve --listen 7420", 2, "HOST:PORT"},
 		{"serve --listen :0", 2, "--allow-unauthenticated"},
 		{"serve --store events.db", 1, "bolt:PATH"},

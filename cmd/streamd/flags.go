@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"os"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/mcp-streamd/streamd/internal/logging"
+	"github.com/mcp-streamd/streamd/internal/textfile"
 )
 
 // byteSize is a flag such as 512MiB or 1.5 GB.
@@ -27,12 +27,9 @@ func (b *byteSize) String() string {
 }
 
 func (b *byteSize) Set(text string) error {
-	n, err := humanize.ParseBytes(text)
-	if err != nil || n == 0 || n > math.MaxInt64 {
-		return errors.New("want a size above zero, such as 512MiB")
-	}
+	n, err := textfile.ParseSize(text)
 	*b = byteSize(n)
-	return nil
+	return err
 }
 
 func sizeVar(flags *pflag.FlagSet, p *int64, name string, value int64, usage string) {

@@ -8,12 +8,9 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/mcp-streamd/streamd/internal/reload"
 	"github.com/mcp-streamd/streamd/internal/textfile"
@@ -123,20 +120,20 @@ func (t *table) add(words []string) error {
 	}
 	t.grants[digest] = g
 
-	var quota uint64
+	var quota int64
 	if len(words) > 3 {
 		var err error
-		if quota, err = humanize.ParseBytes(strings.Join(words[3:], " ")); err != nil || quota == 0 || quota > math.MaxInt64 {
-			return errors.New("the quota must be a size above zero, such as 512MiB")
+		if quota, err = textfile.ParseSize(strings.Join(words[3:], " ")); err != nil {
+			return fmt.Errorf("the quota: %w", err)
 		}
 	}
 	switch known := t.quotas[tenant]; {
 	case g.scope.AllTenants && quota != 0:
 		return errors.New("a token for every tenant cannot have a quota")
-	case quota != 0 && known != 0 && known != int64(quota):
+	case quota != 0 && known != 0 && known != quota:
 		return errors.New("an earlier line gives this tenant another quota")
 	case !g.scope.AllTenants:
-		t.quotas[tenant] = max(known, int64(quota))
+		t.quotas[tenant] = max(known, quota)
 	}
 	return g.scope.Validate()
 }
