@@ -15,7 +15,7 @@ include mk/*.mk
 build: ## Build bin/streamd
 	go build -ldflags '$(LDFLAGS)' -o bin/streamd ./cmd/streamd
 
-test: redis ## Run every Go test with the race detector
+test: servers ## Run every Go test with the race detector
 	go test -race -timeout 20m ./...
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## Check formatting, types, lint and the proto files
