@@ -24,9 +24,6 @@ import (
 const (
 	storeTarget = "store"
 	powerCut    = "power cut"
-
-	// redisQuery makes a daemon give up within the longer faults.
-	redisQuery = "?timeout=3s"
 )
 
 // backends start a store and its daemons.
@@ -49,7 +46,7 @@ func (d *deployment) storeFault(name string, tier tier, inject func() (heal func
 
 func (d *deployment) startBolt() {
 	path := filepath.Join(d.dataDir(), "events.db")
-	daemon := d.addDaemon(storeTarget, "bolt:"+path)
+	daemon := d.addDaemon("daemon", storeTarget, "bolt:"+path)
 	d.proxyURL = func() string { return "streamd://" + d.link("proxy to daemon", daemon.addr, true) }
 	d.sizes = func() map[string]float64 {
 		var info unix.Stat_t
@@ -94,9 +91,9 @@ func (d *deployment) startRedis(appendfsync string) {
 		"logfile "+strconv.Quote(d.logFile("redis").Name()), "dir "+strconv.Quote(d.dataDir()),
 		"appendonly yes", "appendfsync "+appendfsync, "auto-aof-rewrite-min-size 8mb", "maxmemory-policy noeviction",
 	).Nodes[0]
-	url := func(hop string) string { return "redis://" + d.link(hop, node.Addr, true) + redisQuery }
-	for i := range 2 {
-		d.addDaemon(fmt.Sprint("daemon ", i), url("daemon to Redis"))
+	url := func(hop string) string { return "redis://" + d.link(hop, node.Addr, true) + d.redisQuery }
+	for _, name := range []string{"daemon 0", "daemon 1"} {
+		d.addDaemon(name, name, url("daemon to Redis"))
 	}
 	d.proxyURL = func() string { return url("proxy to Redis") }
 	d.sizes = func() map[string]float64 {
@@ -144,9 +141,9 @@ func (d *deployment) startSentinel() {
 		sentinel.Do("sentinel", "set", redis.Options().MasterName, "down-after-milliseconds", after.Milliseconds())
 	}
 	downAfter(time.Hour)
-	d.proxyURL = func() string { return redis.URL() + redisQuery + "&wait-replicas=1" }
-	for i := range 2 {
-		d.addDaemon(fmt.Sprint("daemon ", i), d.proxyURL())
+	d.proxyURL = func() string { return redis.URL() + d.redisQuery + "&wait-replicas=1" }
+	for _, name := range []string{"daemon 0", "daemon 1"} {
+		d.addDaemon(name, name, d.proxyURL())
 	}
 	d.addRedisFaults(func() *redistest.Node { return master })
 	d.storeFault("SIGKILL to Sentinel", redisTier, func() func() { sentinel.Kill(); return sentinel.Restart })

@@ -5,6 +5,7 @@ package faults
 import (
 	"fmt"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -26,19 +27,21 @@ import (
 type deployment struct {
 	nemesis
 
-	flags     []string // for every daemon and proxy
-	disk      *disk    // nil for an ordinary directory
-	daemons   []*process
-	proxies   []*process
-	proxyURL  func() string // a store URL for one more proxy
-	failovers intervals
+	flags      []string // for every daemon and proxy
+	redisQuery string
+	disk       *disk // nil for an ordinary directory
+	daemons    []*process
+	proxies    []*process
+	proxyURL   func() string // a store URL for one more proxy
+	failovers  intervals
 
 	// sizes are the store's own measures, by name.
 	sizes func() map[string]float64
 }
 
 func deploy(r *run, flags ...string) *deployment {
-	return &deployment{nemesis: nemesis{run: r}, flags: flags}
+	// A short timeout, so that daemons give up within the longer faults.
+	return &deployment{nemesis: nemesis{run: r}, flags: flags, redisQuery: "?timeout=3s"}
 }
 
 // link returns the address of a new relay to target. On a hop to the store,
@@ -64,8 +67,9 @@ func (d *deployment) link(hop, target string, toStore bool) string {
 }
 
 // supervise starts a daemon or a proxy.
-func (d *deployment) supervise(role, target string, tier tier, args ...string) *process {
-	p := d.process(target, append(args, d.flags...)...).start()
+func (d *deployment) supervise(name, target string, tier tier, args ...string) *process {
+	p := d.process(name, slices.Concat(args, d.flags)...).start()
+	role, _, _ := strings.Cut(name, " ")
 	restart := func() { p.reap(); p.start() }
 	for _, f := range []struct {
 		name   string
@@ -84,8 +88,8 @@ func (d *deployment) supervise(role, target string, tier tier, args ...string) *
 	return p
 }
 
-func (d *deployment) addDaemon(target, url string) *process {
-	p := d.supervise("daemon", target, daemonTier, "serve", "--store", url)
+func (d *deployment) addDaemon(name, target, url string) *process {
+	p := d.supervise(name, target, daemonTier, "serve", "--store", url)
 	d.daemons = append(d.daemons, p)
 	return p
 }
@@ -124,8 +128,8 @@ func (d *deployment) callWorkload(flags ...string) *callcheck.Workload {
 		}})
 	}
 	w := &callcheck.Workload{Seed: d.random.Uint64(), Ledger: d.Ledger, Lanes: 1, Pause: 15 * time.Millisecond}
-	for i := range 2 {
-		p := d.supervise("proxy", fmt.Sprint("proxy ", i), proxyTier, append(args, "--store", d.proxyURL())...)
+	for _, name := range []string{"proxy 0", "proxy 1"} {
+		p := d.supervise(name, name, proxyTier, append(args, "--store", d.proxyURL())...)
 		d.proxies, w.Proxies = append(d.proxies, p), append(w.Proxies, d.link("client to proxy", p.addr, false))
 	}
 	return w

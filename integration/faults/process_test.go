@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
@@ -32,7 +33,7 @@ func (r *run) freeAddr() string { return "127.0.0.1:" + redistest.FreePort(r.t) 
 // process returns one that has yet to start.
 func (r *run) process(name string, args ...string) *process {
 	p := &process{r: r, name: name, addr: r.freeAddr(), admin: r.freeAddr(), log: r.logFile(name)}
-	p.args = append(args, "--listen", p.addr, "--admin-listen", p.admin, "--pprof") //nolint:gocritic // args is the caller's gift
+	p.args = slices.Concat(args, []string{"--listen", p.addr, "--admin-listen", p.admin, "--pprof"})
 	r.t.Cleanup(p.kill)
 	return p
 }

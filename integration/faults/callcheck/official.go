@@ -30,7 +30,7 @@ func (s *session) runOfficial(ctx, stop context.Context) {
 		},
 	})
 	var connection *mcp.ClientSession
-	l.Expect(ctx, ledger.Recovers, unfinished("the handshake of "+s.name), func(ctx context.Context) {
+	l.Expect(ctx, ledger.Recovers, ledger.Unfinished("the handshake of "+s.name), func(ctx context.Context) {
 		ledger.Retry(ctx, func() bool {
 			transport := &mcp.StreamableClientTransport{Endpoint: endpoint, HTTPClient: s.http, MaxRetries: 2}
 			connection, _ = client.Connect(ctx, transport, &mcp.ClientSessionOptions{ProtocolVersion: revision})
@@ -44,7 +44,7 @@ func (s *session) runOfficial(ctx, stop context.Context) {
 
 	for n, failed := 0, false; n < callers*callsEach && !failed && stop.Err() == nil; n++ {
 		j := s.w.job(s.random, fmt.Sprint(s.name, "/", n))
-		l.Expect(ctx, ledger.CallEnds, unfinished("the Go SDK's call "+j.Call), func(ctx context.Context) {
+		l.Expect(ctx, ledger.CallEnds, ledger.Unfinished("the Go SDK's call "+j.Call), func(ctx context.Context) {
 			params := &mcp.CallToolParams{Name: toolName, Arguments: j}
 			params.SetProgressToken(j.Call)
 			result, err := connection.CallTool(ctx, params)

@@ -29,7 +29,7 @@ type session struct {
 
 func (s *session) run(ctx, stop context.Context) {
 	l, opened := s.w.Ledger, false
-	l.Expect(ctx, ledger.Recovers, unfinished("the handshake of "+s.name), func(ctx context.Context) {
+	l.Expect(ctx, ledger.Recovers, ledger.Unfinished("the handshake of "+s.name), func(ctx context.Context) {
 		opened = ledger.Retry(ctx, func() bool { return s.open(ctx) })
 	})
 	if !opened {
@@ -48,7 +48,7 @@ func (s *session) run(ctx, stop context.Context) {
 	}
 	calling.Wait()
 	if !s.w.Abandon || s.random.IntN(2) == 0 {
-		l.Expect(ctx, ledger.Recovers, unfinished("the deletion of "+s.name), s.delete)
+		l.Expect(ctx, ledger.Recovers, ledger.Unfinished("the deletion of "+s.name), s.delete)
 	}
 }
 

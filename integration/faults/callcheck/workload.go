@@ -97,8 +97,3 @@ func (b *balancer) RoundTrip(req *http.Request) (*http.Response, error) {
 	b.mu.Unlock()
 	return b.transport.RoundTrip(req)
 }
-
-// unfinished says what an expectation is about.
-type unfinished string
-
-func (u unfinished) String() string { return string(u) + " has not ended" }

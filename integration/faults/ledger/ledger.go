@@ -141,6 +141,11 @@ func (l *Ledger) Expect(ctx context.Context, p Promise, what fmt.Stringer, work 
 	delete(l.expected, done)
 }
 
+// Unfinished names expected work that has no more to say about itself.
+type Unfinished string
+
+func (u Unfinished) String() string { return string(u) + " has not ended" }
+
 // Settle waits for all work that is expected now. Between faults, it keeps the
 // next one from rescuing what the last one left stuck.
 func (l *Ledger) Settle() {

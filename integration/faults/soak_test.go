@@ -1,0 +1,127 @@
+//go:build linux
+
+package faults
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mcp-streamd/streamd/integration/faults/callcheck"
+	"github.com/mcp-streamd/streamd/integration/faults/storecheck"
+)
+
+const soakSamples = 80
+
+// A measure is flat if it has grown by no more than a tenth and its noise.
+var noise = map[string]float64{
+	"heap": 512 << 10, "goroutines": 15, "descriptors": 8,
+	"Redis keys": 50, "Redis memory": 512 << 10, "file bytes on disk": 512 << 10,
+	"file size": 16 << 20, // bbolt's step
+}
+
+// TestSoak churns sessions at a steady rate, half of them never closed, under
+// lifetimes that pass many times in the run.
+func TestSoak(t *testing.T) {
+	skipUnlessAsked(t)
+	for _, name := range []string{"bbolt", "redis"} {
+		t.Run(name, func(t *testing.T) {
+			life := max(*duration/30, 10*time.Second).String()
+			d := deploy(begin(t), "--event-ttl", life, "--stream-ttl", life, "--session-ttl", life)
+			d.redisQuery = "?sweep-interval=5s"
+			backends[name](d)
+			events, calls := d.storeWorkload(), d.callWorkload("--linger", "5s")
+			events.Abandon, events.Lanes, events.Period, events.Rest = true, 2, time.Second, 0
+			calls.Abandon, calls.Lanes, calls.Period, calls.Pause = true, 2, time.Second, 2*time.Millisecond
+
+			series := map[string][]float64{}
+			d.during(func() {
+				log, tick := d.logFile("samples"), time.Tick(*duration/soakSamples)
+				for range soakSamples {
+					<-tick
+					sample := d.sample()
+					_, _ = fmt.Fprintln(log, time.Now().Format(time.TimeOnly), sample)
+					for what, value := range sample {
+						series[what] = append(series[what], value)
+					}
+				}
+			}, events, calls)
+
+			table := fmt.Sprintf("%-32s%42s", "median of", "the second, third and last quarter")
+			for _, what := range slices.Sorted(maps.Keys(series)) {
+				q := quarters(series[what])
+				table += fmt.Sprintf("\n%-32s%14.0f%14.0f%14.0f", what, q[1], q[2], q[3])
+				if _, kind, _ := strings.Cut(what, ": "); grows(series[what], noise[kind]) {
+					t.Errorf("%s grows: %.0f", what, q)
+				}
+			}
+			t.Log("\n" + table)
+			// Nine tenths of the planned sessions: a load that fell off could hide growth.
+			d.atLeast(int64(0.9*float64(events.Lanes)*duration.Seconds()), storecheck.Checked)
+			d.atLeast(int64(10*duration.Seconds()), callcheck.Results)
+		})
+	}
+}
+
+func (d *deployment) sample() map[string]float64 {
+	sample := map[string]float64{}
+	for what, value := range d.sizes() {
+		sample["store: "+what] = value
+	}
+	measures := map[string]string{"go_memstats_heap_alloc_bytes": "heap", "go_goroutines": "goroutines", "process_open_fds": "descriptors"}
+	for _, p := range slices.Concat(d.daemons, d.proxies) {
+		p.get("/debug/pprof/heap?gc=1")
+		want := len(sample) + len(measures)
+		for lines := bufio.NewScanner(strings.NewReader(p.get("/metrics"))); lines.Scan(); {
+			if metric, text, _ := strings.Cut(lines.Text(), " "); measures[metric] != "" {
+				value, err := strconv.ParseFloat(text, 64)
+				must(d.t, err)
+				sample[p.name+": "+measures[metric]] = value
+			}
+		}
+		if len(sample) != want {
+			d.t.Fatalf("%s lacks one of the metrics %v", p.name, measures)
+		}
+	}
+	return sample
+}
+
+func (p *process) get(path string) string {
+	resp, err := http.Get("http://" + p.admin + path)
+	must(p.r.t, err)
+	defer func() { _ = resp.Body.Close() }()
+	body, err := io.ReadAll(resp.Body)
+	must(p.r.t, err)
+	return string(body)
+}
+
+func quarters(series []float64) (medians []float64) {
+	for quarter := range slices.Chunk(series, len(series)/4) {
+		medians = append(medians, slices.Sorted(slices.Values(quarter))[len(quarter)/2])
+	}
+	return medians
+}
+
+// grows leaves out the first quarter, in which the store fills.
+func grows(series []float64, noise float64) bool {
+	q := quarters(series)
+	return q[3] > 1.1*q[1]+noise
+}
+
+func TestGrowthIsCaught(t *testing.T) {
+	var leak, plateau []float64
+	for i := range soakSamples {
+		spike := float64(i % 7 / 6 * 500)
+		leak, plateau = append(leak, 100+float64(i)+spike), append(plateau, 5*float64(min(i, soakSamples/4))+spike)
+	}
+	if !grows(leak, noise["goroutines"]) || grows(plateau, 0) {
+		t.Errorf("the medians of a leak are %v, and of a plateau %v", quarters(leak), quarters(plateau))
+	}
+}
