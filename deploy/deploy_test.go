@@ -1,0 +1,155 @@
+// Package deploy holds files for running streamd. Its tests keep them in step with the program.
+package deploy
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/mcp-streamd/streamd/internal/metrics"
+	"github.com/mcp-streamd/streamd/internal/testproc"
+	"github.com/mcp-streamd/streamd/resume"
+	"github.com/mcp-streamd/streamd/store"
+	"github.com/mcp-streamd/streamd/store/memory"
+)
+
+var (
+	selector = regexp.MustCompile(`\b((?:streamd|process|go)_\w+)(?:\{(.*?)\})?`)
+	matcher  = regexp.MustCompile(`(\w+)(?:=~|!~|!=|=)"(.*?)"`)
+	grouping = regexp.MustCompile(`by \(([^)]*)\) \(\s*(?:\w+\()?(\w+)`)
+	setting  = regexp.MustCompile(`STREAMD_[A-Z_]+|--[a-z-]+`)
+)
+
+func TestMonitoringNamesOnlyWhatIsExported(t *testing.T) {
+	t.Parallel()
+	exposition := scrape(t)
+	exported := func(metric, label, value string) bool {
+		pattern := `\b`
+		if label != "" && label != "job" && label != "instance" { // Prometheus adds those two
+			pattern = `\{(.*,)?` + label + `="` + value + `"`
+		}
+		return regexp.MustCompile(`(?m)^` + metric + pattern).MatchString(exposition)
+	}
+	for _, file := range []string{"monitoring/alerts.yaml", "monitoring/dashboard.json"} {
+		text := strings.ReplaceAll(read(t, file), `\"`, `"`)
+		for _, s := range find(t, selector, text) {
+			if !exported(s[1], "", "") {
+				t.Errorf("%s: there is no metric %s", file, s[1])
+			}
+			for _, m := range matcher.FindAllStringSubmatch(s[2], -1) {
+				for value := range strings.SplitSeq(m[2], "|") {
+					if !exported(s[1], m[1], regexp.QuoteMeta(value)) {
+						t.Errorf("%s: %s never has %s=%q", file, s[1], m[1], value)
+					}
+				}
+			}
+		}
+		for _, g := range find(t, grouping, text) {
+			for label := range strings.SplitSeq(g[1], ", ") {
+				if !exported(g[2], label, ".*") {
+					t.Errorf("%s: %s has no label %s", file, g[2], label)
+				}
+			}
+		}
+	}
+}
+
+func TestDashboardShowsEveryMetric(t *testing.T) {
+	t.Parallel()
+	dashboard := read(t, "monitoring/dashboard.json")
+	for _, m := range find(t, regexp.MustCompile(`# TYPE (streamd_\w+)`), scrape(t)) {
+		if !strings.Contains(dashboard, m[1]) {
+			t.Errorf("no panel shows %s", m[1])
+		}
+	}
+}
+
+func TestManifestsUseOnlyRealFlags(t *testing.T) {
+	t.Parallel()
+	streamd, err := testproc.Build(t.TempDir())
+	must(t, err)
+	for _, c := range []struct{ file, command, from, to string }{
+		{"Dockerfile", "serve", "CMD", "]"},
+		{"compose/compose.yaml", "proxy", "command: [proxy", "image: redis"},
+		{"kubernetes/proxy.yaml", "proxy", "args:", "ports:"},
+		{"kubernetes/daemon.yaml", "serve", "args:", "ports:"},
+	} {
+		flags := strings.Fields(streamd.Run(t, "", c.command, "--help").Stdout)
+		_, text, _ := strings.Cut(read(t, c.file), c.from)
+		text, _, _ = strings.Cut(text, c.to)
+		for _, s := range find(t, setting, text) {
+			if !slices.Contains(flags, strings.ToLower(strings.NewReplacer("STREAMD_", "--", "_", "-").Replace(s[0]))) {
+				t.Errorf("%s: streamd %s has no %s", c.file, c.command, s[0])
+			}
+		}
+	}
+}
+
+// scrape returns the metrics of a proxy to which everything has happened.
+func scrape(t *testing.T) string {
+	t.Helper()
+	s, err := memory.New(store.Config{})
+	must(t, err)
+	handler := resume.NewHandler(http.NotFoundHandler(), s)
+	t.Cleanup(func() { must(t, errors.Join(handler.Close(), s.Close())) })
+	m := metrics.New("test")
+	m.WatchHandler(handler)
+	m.WatchStore(s, func() []string { return nil })
+
+	for _, failure := range []error{
+		store.ErrFull, store.ErrCorrupt, store.ErrWrongKey, store.ErrUnavailable, store.ErrOutcomeUnknown, errors.New("a bug"),
+	} {
+		_, _ = m.Store(failing{s, failure}).Append(t.Context(), store.AppendRequest{})
+	}
+	observe := m.Observer()
+	for _, kind := range []resume.Kind{resume.KindCall, resume.KindResume, resume.KindTaskEnd} {
+		for _, outcome := range []resume.Outcome{
+			resume.OutcomeOK, resume.OutcomePurged, resume.OutcomeUnavailable, resume.OutcomeUnreachable,
+			resume.OutcomeBroken, resume.OutcomeLost, resume.OutcomeShutdown, resume.OutcomeIdle,
+		} {
+			observe(resume.Observation{Kind: kind, Outcome: outcome})
+		}
+	}
+	res := httptest.NewRecorder()
+	m.Handler().ServeHTTP(res, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	return res.Body.String()
+}
+
+type failing struct {
+	store.EventStore
+	err error
+}
+
+func (f failing) Append(context.Context, store.AppendRequest) (store.AppendResult, error) {
+	return store.AppendResult{}, f.err
+}
+
+func find(t *testing.T, pattern *regexp.Regexp, text string) [][]string {
+	t.Helper()
+	matches := pattern.FindAllStringSubmatch(text, -1)
+	if matches == nil {
+		t.Fatalf("nothing matches %s", pattern)
+	}
+	return matches
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(filepath.FromSlash(path))
+	must(t, err)
+	return string(content)
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
