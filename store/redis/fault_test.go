@@ -50,7 +50,7 @@ func TestOutageFailsAsRetryableAndHeals(t *testing.T) {
 
 	node.Kill()
 	fails(t, s.Ping(t.Context()), store.ErrUnavailable)
-	_, err := s.Append(brief(), request(key("s"), "never sent"))
+	_, err := s.Stat(brief(), key("s"))
 	fails(t, err, store.ErrUnavailable)
 	node.Restart()
 	send(t, s, request(key("s"), "b"))
@@ -78,15 +78,20 @@ func TestCallsWithoutDeadlineGiveUp(t *testing.T) {
 	opts.Timeout, opts.PollInterval = 4*time.Second, 50*time.Millisecond
 	s := open(t, opts, store.Config{})
 	send(t, s, request(key("s"), "a"))
+	var ended error
 	for event, err := range s.After(t.Context(), key("s"), -1, store.AfterOptions{Follow: true}) {
 		if string(event.Data) == "a" {
 			r.Nodes[0].Pause()
 			continue
 		}
-		fails(t, err, store.ErrUnavailable)
-		return
+		ended = err
 	}
-	t.Fatal("the follow ended without an error")
+	fails(t, ended, store.ErrUnavailable)
+
+	// A caller's own deadline may fall within a try, which leaves the outcome unknown. The store's cannot.
+	r.Nodes[0].Kill()
+	_, err := s.Append(t.Context(), request(key("s"), "never sent"))
+	fails(t, err, store.ErrUnavailable)
 }
 
 func TestPausedReplicaHoldsBackWritersAndReaders(t *testing.T) {
