@@ -20,18 +20,32 @@ const (
 
 // count mirrors the SDK's numbering of one stream.
 type count struct {
-	sync.Mutex       // held across an append
-	next       int64 // how many events the SDK has numbered
-	behind     bool  // the latest of them may not be stored
-	forgotten  bool  // next must be taken from the store
-	users      int   // guarded by counts.mu
+	sync.Mutex // held across an append
+	numbering
+	forgotten bool // next must be taken from the store
+	users     int  // guarded by counts.mu
 }
 
-func (c *count) appended(index int64, err error) {
-	if c.behind = err != nil; c.behind {
-		index = c.next
+type numbering struct {
+	next int64 // how many events the SDK has numbered
+
+	// floor follows the last append that failed, or is 0. Such an append may
+	// still land, at any free index, so only acknowledged ones can be trusted.
+	floor int64
+}
+
+var lost = numbering{next: unnumbered, floor: unnumbered}
+
+func (n *numbering) appended(index int64, err error) {
+	switch {
+	case err != nil:
+		n.next++
+		n.floor = n.next
+	case n.floor > 0 && index != n.next:
+		*n = lost // a late append has shifted the stream
+	default:
+		n.next = index + 1
 	}
-	c.next = index + 1
 }
 
 // counts has the counts of the streams used most recently. Of the others it
@@ -41,7 +55,7 @@ type counts struct {
 	busy   map[store.Key]*count
 	idle   *simplelru.LRU[store.Key, *count]
 	inStep filter // forgotten while the store had every event
-	behind filter // forgotten while it did not
+	behind filter // forgotten after an append had failed
 }
 
 func newCounts(size int) *counts {
@@ -49,7 +63,7 @@ func newCounts(size int) *counts {
 	cs.idle, _ = simplelru.NewLRU(size, func(key store.Key, c *count) { // fails only for a size below 1
 		switch {
 		case c.users > 0:
-		case c.behind:
+		case c.floor > 0:
 			cs.behind.add(key)
 		default:
 			cs.inStep.add(key)
@@ -71,7 +85,7 @@ func (cs *counts) opened(key store.Key, next int64) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	if cs.find(key) == nil {
-		cs.idle.Add(key, &count{next: next})
+		cs.idle.Add(key, &count{numbering: numbering{next: next}})
 	}
 }
 
@@ -82,7 +96,7 @@ func (cs *counts) acquire(key store.Key) *count {
 	switch {
 	case c != nil:
 	case cs.behind.has(key):
-		c = &count{next: unnumbered}
+		c = &count{numbering: lost}
 	default:
 		c = &count{forgotten: cs.inStep.has(key)}
 	}
@@ -103,21 +117,21 @@ func (cs *counts) release(key store.Key, c *count) {
 	}
 }
 
-// sent returns how many events the SDK has numbered, if that is known.
-func (cs *counts) sent(key store.Key) (n int64, known bool) {
+// sent returns how the SDK has numbered a stream, if that is known.
+func (cs *counts) sent(key store.Key) (n numbering, known bool) {
 	cs.mu.Lock()
 	c := cs.find(key)
-	lost := c == nil && cs.behind.has(key)
+	behind := c == nil && cs.behind.has(key)
 	cs.mu.Unlock()
 	switch {
-	case lost:
-		return unnumbered, true
+	case behind:
+		return lost, true
 	case c == nil:
-		return 0, false
+		return numbering{}, false
 	}
 	c.Lock()
 	defer c.Unlock()
-	return c.next, true
+	return c.numbering, true
 }
 
 // filter is a Bloom filter of 1 MiB. A false match costs a look-up in the

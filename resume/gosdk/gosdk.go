@@ -26,7 +26,13 @@ func WithTenant(tenant string) Option { return func(a *adapter) { a.tenant = ten
 
 // WithTimeout bounds each call to the store, and so how long an outage holds up
 // a message before the SDK sends it unstored. Default 30 s.
-func WithTimeout(d time.Duration) Option { return func(a *adapter) { a.timeout = d } }
+func WithTimeout(d time.Duration) Option {
+	return func(a *adapter) {
+		if d > 0 {
+			a.timeout = d
+		}
+	}
+}
 
 type adapter struct {
 	store   store.EventStore
@@ -125,7 +131,7 @@ func (a *adapter) recount(ctx context.Context, key store.Key, c *count) error {
 	info, err := a.store.Stat(ctx, key)
 	c.forgotten, c.next = false, info.Next
 	if err != nil {
-		c.next = unnumbered
+		c.numbering = lost
 	}
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
@@ -162,6 +168,9 @@ func (a *adapter) replay(ctx context.Context, session, stream string, index int6
 	defer cancel()
 
 	sent, known := a.counts.sent(key)
+	if sent.floor > 0 && index < sent.floor-1 {
+		return nil, fmt.Errorf("%w: a later event was sent but may not be stored", store.ErrEventsPurged)
+	}
 	var events [][]byte
 	for event, err := range a.store.After(ctx, key, index, store.AfterOptions{}) {
 		if known && errors.Is(err, store.ErrNotFound) {
@@ -170,10 +179,13 @@ func (a *adapter) replay(ctx context.Context, session, stream string, index int6
 		if err != nil {
 			return nil, err
 		}
+		if sent.floor > 0 && event.Index >= sent.next {
+			break // a failed append that landed late
+		}
 		events = append(events, event.Data)
 	}
-	// A lost last event leaves no mark in the store; only the count shows it.
-	if last := index + int64(len(events)); last < sent-1 {
+	// A store that has lost its last events shows no sign of it; only the count does.
+	if last := index + int64(len(events)); last < sent.next-1 {
 		return nil, fmt.Errorf("%w: event %d was sent but is not stored", store.ErrEventsPurged, last+1)
 	}
 	return events, nil

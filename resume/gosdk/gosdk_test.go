@@ -20,15 +20,29 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// flaky fails appends as told: before storing them, or after.
+// flaky fails appends as told: before storing them, after, or long before.
 type flaky struct {
 	store.EventStore
 	clock atomic.Int64
 	fail  error
+	late  []store.AppendRequest
+}
+
+// errLate is an append that timed out and is still on its way.
+var errLate = fmt.Errorf("%w: late", store.ErrOutcomeUnknown)
+
+func (f *flaky) landLate() {
+	for ; len(f.late) > 0; f.late = f.late[1:] {
+		_, _ = f.EventStore.Append(context.Background(), f.late[0])
+	}
 }
 
 func (f *flaky) Append(ctx context.Context, req store.AppendRequest) (store.AppendResult, error) {
 	if errors.Is(f.fail, store.ErrUnavailable) {
+		return store.AppendResult{}, f.fail
+	}
+	if errors.Is(f.fail, errLate) {
+		f.late = append(f.late, req)
 		return store.AppendResult{}, f.fail
 	}
 	res, err := f.EventStore.Append(ctx, req)
@@ -100,6 +114,29 @@ func TestFailedAppendShiftsNothing(t *testing.T) {
 	replays(t, a, "x", math.MaxInt)
 }
 
+func TestLateAppendIsNeverReplayedAsAnother(t *testing.T) {
+	f := newFlaky(t)
+	a := NewEventStore(f)
+	put := func(event string, fail error) {
+		f.fail = fail
+		if err := a.Append(t.Context(), "s", "x", []byte(event)); !errors.Is(err, fail) {
+			t.Fatalf("append returned %v, want %v", err, fail)
+		}
+	}
+	put("0", errLate)
+	put("1", nil)
+	f.landLate()
+	replays(t, a, "x", 0, "1")
+	put("2", nil)
+	purged(t, a, "x", 1)
+}
+
+func TestTimeoutOfZeroIsTheDefault(t *testing.T) {
+	a := NewEventStore(newFlaky(t), WithTimeout(0))
+	must(t, a.Append(t.Context(), "s", "x", []byte("0")))
+	replays(t, a, "x", -1, "0")
+}
+
 // Whatever fails, expires or is forgotten, a cursor gives the exact rest or an error.
 func TestExactOrPurged(t *testing.T) {
 	f, runs := newFlaky(t), 0
@@ -116,13 +153,14 @@ func TestExactOrPurged(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"append": func(t *rapid.T) {
 				stream := rapid.SampledFrom(streams).Draw(t, "stream")
-				f.fail = rapid.SampledFrom([]error{nil, nil, nil, nil, store.ErrUnavailable, store.ErrOutcomeUnknown}).Draw(t, "failure")
+				f.fail = rapid.SampledFrom([]error{nil, nil, nil, nil, store.ErrUnavailable, store.ErrOutcomeUnknown, errLate}).Draw(t, "failure")
 				event := fmt.Sprint(stream, len(sent[stream]))
 				sent[stream], harmed = append(sent[stream], event), harmed || f.fail != nil
 				if err := a.Append(t.Context(), "s", stream, []byte(event)); !errors.Is(err, f.fail) {
 					t.Fatalf("append returned %v, want %v", err, f.fail)
 				}
 			},
+			"land": func(*rapid.T) { f.landLate() },
 			"wait": func(t *rapid.T) {
 				d := rapid.SampledFrom([]time.Duration{0, 0, 0, 3 * time.Hour, 25 * time.Hour}).Draw(t, "wait")
 				f.advance(d)

@@ -40,7 +40,13 @@ func WithTenant(tenant string) Option { return func(a *adapter) { a.tenant = ten
 
 // WithTimeout bounds each operation, and so how long an outage holds up a
 // message before mcp-go sends it unstored. Default 30 s.
-func WithTimeout(d time.Duration) Option { return func(a *adapter) { a.timeout = d } }
+func WithTimeout(d time.Duration) Option {
+	return func(a *adapter) {
+		if d > 0 {
+			a.timeout = d
+		}
+	}
+}
 
 type adapter struct {
 	store   store.EventStore

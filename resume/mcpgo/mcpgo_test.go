@@ -245,6 +245,12 @@ func TestIdleStreamOutlivesRetention(t *testing.T) {
 	replays(t, a, last)
 }
 
+func TestTimeoutOfZeroIsTheDefault(t *testing.T) {
+	a := NewEventStore(newFaulty(t), WithTimeout(0))
+	first, second := put(t, a, "x", "0"), put(t, a, "x", "1")
+	replays(t, a, first, sent{second, "1"})
+}
+
 func TestOutageIsNotAnUnknownID(t *testing.T) {
 	f := newFaulty(t)
 	a := NewEventStore(f)
