@@ -8,7 +8,7 @@ interop interop-deps: export PATH := $(NODE_DIR)/bin:$(PATH)
 .PHONY: interop interop-deps
 # The tests mostly wait, so more of them run at once than there are cores.
 interop: interop-deps ## Test against the official clients, servers and conformance suite
-	go test -tags interop -count 1 -parallel 8 -timeout 10m ./interop $(INTEROP_FLAGS)
+	go test -tags interop -count 1 -parallel 5 -timeout 10m ./interop $(INTEROP_FLAGS)
 
 interop-deps:
 	@$(NODE_OK) || { \

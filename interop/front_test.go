@@ -1,0 +1,201 @@
+//go:build interop
+
+package interop
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/tidwall/gjson"
+)
+
+// cut says where one response of a call breaks. No cut comes before the
+// response's first event id, without which no client can resume.
+type cut struct {
+	events   int     // how many more events pass whole, unless the result is among them
+	part     float64 // how much of the next one passes; with none, the cut does not wait for it
+	halfOpen bool    // the server's side is not told
+}
+
+// front is a load balancer with no affinity that breaks the responses of tool
+// calls. Each resume goes to another backend than the response before it.
+type front struct {
+	t        *testing.T
+	backends []string
+
+	// plan is asked before each request of a call is passed on. attempt is 0
+	// for the POST and counts resumes from there. nil means no cut.
+	plan func(token string, attempt int, lastEventID string) *cut
+
+	transport http.Transport
+
+	mu      sync.Mutex
+	client  *driver
+	turn    int
+	sent    map[string]int    // how often each event id was passed on
+	owners  map[string]string // the call that each event id belongs to
+	history map[string]*history
+}
+
+// history is what became of one call.
+type history struct {
+	backend, attempts, cuts int
+	resumes                 []int // the status of each
+}
+
+func (f *front) connect(t *testing.T, connect func(url string) *driver) *driver {
+	f.t, f.sent, f.owners, f.history = t, map[string]int{}, map[string]string{}, map[string]*history{}
+	f.transport.MaxIdleConnsPerHost = concurrentCalls
+	t.Cleanup(f.transport.CloseIdleConnections)
+	client := connect(serve(t, f))
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.client = client
+	return client
+}
+
+func (f *front) historyOf(token string) history {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	h := *f.history[token]
+	h.resumes = slices.Clone(h.resumes)
+	return h
+}
+
+// route picks a backend and names the call that a request belongs to, if any.
+func (f *front) route(body []byte, lastEventID string) (backend, token string, attempt int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.turn++
+	if token = gjson.GetBytes(body, "params._meta.progressToken").Str; token != "" {
+		f.history[token] = &history{backend: f.turn}
+	} else if token = f.owners[lastEventID]; token == "" {
+		return f.backends[f.turn%len(f.backends)], "", 0
+	}
+	h := f.history[token]
+	h.attempts++
+	return f.backends[(h.backend+h.attempts)%len(f.backends)], token, h.attempts - 1
+}
+
+func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body)
+	lastEventID := r.Header.Get("Last-Event-ID")
+	backend, token, attempt := f.route(body, lastEventID)
+	var at *cut
+	if token != "" && f.plan != nil {
+		at = f.plan(token, attempt, lastEventID)
+	}
+
+	ctx := r.Context()
+	halfOpen := at != nil && at.halfOpen
+	if halfOpen {
+		ctx = f.t.Context()
+	}
+	out := r.Clone(ctx)
+	out.URL, _ = url.Parse(backend)
+	out.Host, out.RequestURI, out.Body = "", "", http.NoBody
+	if len(body) > 0 {
+		out.Body = io.NopCloser(bytes.NewReader(body))
+	}
+	resp, err := f.transport.RoundTrip(out)
+	if err != nil {
+		panic(http.ErrAbortHandler)
+	}
+	if !halfOpen {
+		defer func() { _ = resp.Body.Close() }()
+	}
+	if attempt > 0 {
+		f.update(func() { f.history[token].resumes = append(f.history[token].resumes, resp.StatusCode) })
+	}
+
+	maps.Copy(w.Header(), resp.Header)
+	w.WriteHeader(resp.StatusCode)
+	flushed{w}.flush()
+	if token == "" || !strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream") {
+		_, _ = io.Copy(flushed{w}, resp.Body)
+	} else if f.relay(r.Context(), flushed{w}, bufio.NewReader(resp.Body), token, at) {
+		f.update(func() { f.history[token].cuts++ })
+		panic(http.ErrAbortHandler) // closes the socket in the middle of the body
+	}
+}
+
+func (f *front) update(change func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change()
+}
+
+var idField = regexp.MustCompile(`(?m)^id: (.+)$`)
+
+// relay passes events on, and reports whether it stopped at the cut.
+func (f *front) relay(ctx context.Context, w io.Writer, events *bufio.Reader, token string, at *cut) bool {
+	last := ""
+	for passed := 0; ; {
+		armed := at != nil && last != ""
+		if armed && passed == at.events && at.part == 0 {
+			break
+		}
+		event, err := readEvent(events)
+		if err != nil {
+			return false
+		}
+		if armed && (passed == at.events || isResult(event)) {
+			_, _ = w.Write(event[:int(at.part*float64(len(event)))])
+			break
+		}
+		if armed {
+			passed++
+		}
+		if id := idField.FindSubmatch(event); id != nil {
+			last = string(id[1])
+			f.update(func() { f.owners[last] = token; f.sent[last]++ })
+		}
+		if _, _ = w.Write(event); isResult(event) {
+			return false
+		}
+	}
+	f.awaitClient(ctx, last)
+	return true
+}
+
+func (f *front) awaitClient(ctx context.Context, eventID string) {
+	f.mu.Lock()
+	hasRead, times := f.client.hasRead, f.sent[eventID]
+	f.mu.Unlock()
+	if hasRead != nil {
+		select {
+		case <-hasRead(eventID, times):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func isResult(event []byte) bool { return bytes.Contains(event, []byte(`"result":`)) }
+
+func readEvent(r *bufio.Reader) (event []byte, err error) {
+	for err == nil && !bytes.HasSuffix(event, []byte("\n\n")) {
+		var line []byte
+		line, err = r.ReadBytes('\n')
+		event = append(event, line...)
+	}
+	return event, err
+}
+
+type flushed struct{ w http.ResponseWriter }
+
+func (f flushed) Write(p []byte) (int, error) {
+	defer f.flush()
+	return f.w.Write(p)
+}
+
+func (f flushed) flush() { _ = http.NewResponseController(f.w).Flush() }
