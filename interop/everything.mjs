@@ -9,6 +9,8 @@ const [host, port] = parseArgs({ options: { listen: { type: "string" } } }).valu
 // The server can be told only a port, and would listen on every interface.
 const { listen } = Server.prototype;
 Server.prototype.listen = function () {
+  // When starved of CPU, Node closes as idle a connection whose request it has yet to read.
+  this.keepAliveTimeout = 600_000;
   return listen.call(this, Number(port), host, () => console.error(`msg=listening addr=${host}:${this.address().port}`));
 };
 
