@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mcp-streamd/streamd/internal/textfile"
 	"github.com/mcp-streamd/streamd/store"
 )
 
@@ -111,6 +112,7 @@ func readLines(in io.Reader, batches chan<- [][]byte) error {
 	defer flush()
 	scanner := bufio.NewScanner(flushBeforeRead{in, flush})
 	scanner.Buffer(make([]byte, batchBytes), store.MaxEventBytes+len(bom+"\r\n"))
+	scanner.Split(textfile.ScanLines())
 	for first := true; scanner.Scan(); first = false {
 		line := scanner.Bytes()
 		if first {

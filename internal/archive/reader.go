@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/mcp-streamd/streamd/internal/textfile"
 	"github.com/mcp-streamd/streamd/store"
 )
 
@@ -32,8 +33,9 @@ type reader struct {
 func newReader(in io.Reader) *reader {
 	r := &reader{scanner: bufio.NewScanner(in)}
 	r.scanner.Buffer(make([]byte, 64<<10), maxLineBytes)
+	split := textfile.ScanLines()
 	r.scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		n, token, err := bufio.ScanLines(data, atEOF)
+		n, token, err := split(data, atEOF)
 		if n > 0 {
 			r.number, r.offset, r.cutShort = r.number+1, r.offset+int64(n), data[n-1] != '\n'
 		}
