@@ -1,5 +1,8 @@
 version: "2"
 
+run:
+  build-tags: [interop]
+
 linters:
   default: standard
   enable:
@@ -20,6 +23,8 @@ linters:
   settings:
     exhaustive:
       default-signifies-exhaustive: true
+    misspell:
+      ignore-rules: [streamd]
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -1,4 +1,3 @@
-TOOLS   := $(CURDIR)/.cache/bin
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -X main.release=$(VERSION)
 MODULES := . $(patsubst %/go.mod,%,$(wildcard */go.mod))
@@ -21,17 +20,10 @@ test: servers ## Run every Go test with the race detector
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## Check formatting, types, lint and the proto files
 	@unformatted=$$(gofmt -l $$(git ls-files -co --exclude-standard '*.go')); \
 		test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
-	for m in $(MODULES); do (cd $$m && go mod tidy -diff && go vet ./... && $(TOOLS)/golangci-lint run ./...) || exit 1; done
+	for m in $(MODULES); do (cd $$m && go mod tidy -diff && go vet -tags interop ./... && $(TOOLS)/golangci-lint run ./...) || exit 1; done
 	$(TOOLS)/buf format --diff --exit-code
 	$(TOOLS)/buf lint
 	$(TOOLS)/buf breaking --against proto/released.binpb
 
 generate: $(TOOLS)/buf ## Regenerate the gRPC code
 	$(TOOLS)/buf generate
-
-# Each tool has a module of its own, so that none is a dependency of streamd.
-$(TOOLS)/buf: tools/buf/go.sum
-	cd tools/buf && GOBIN=$(TOOLS) go install tool && touch $@
-
-$(TOOLS)/golangci-lint: tools/lint/go.sum
-	cd tools/lint && GOBIN=$(TOOLS) go install tool && touch $@

@@ -1,0 +1,16 @@
+# The tools are pinned here, so that none is a dependency of streamd.
+
+TOOLS := $(CURDIR)/.cache/bin
+
+# Takes a package and a version. conda-forge's build, where it can be had, saves minutes of compiling.
+obtain = mkdir -p $(TOOLS) && rm -rf $@ $@.env && if command -v micromamba >/dev/null; then \
+	micromamba create -q -y -p $@.env --override-channels -c conda-forge $(@F)=$(2) && cp $@.env/bin/$(@F) $@; \
+	else GOBIN=$(TOOLS) go install $(1)@v$(2); fi
+
+$(TOOLS)/golangci-lint: mk/tools.mk
+	$(call obtain,github.com/golangci/golangci-lint/v2/cmd/golangci-lint,2.12.2)
+
+$(TOOLS)/buf: mk/tools.mk
+	GOBIN=$(TOOLS) go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+	GOBIN=$(TOOLS) go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+	$(call obtain,github.com/bufbuild/buf/cmd/buf,1.66.0)
