@@ -1,0 +1,28 @@
+package resume
+
+import (
+	"errors"
+	"net/http"
+	"testing"
+
+	"github.com/mcp-streamd/streamd/internal/jsonrpc"
+)
+
+// A name matches the header made for it, and a header matches at most one name.
+func FuzzTaskNameHeader(f *testing.F) {
+	for _, name := range []string{"", "plain", " padded ", "a\r\nb: c", "世界", "=?base64?cGxhaW4=?=", "=?base64?=", "=?base64?!?="} {
+		f.Add(name, "plain")
+	}
+	f.Fuzz(func(t *testing.T, name, other string) {
+		in := (&request{Request: &http.Request{Header: http.Header{}}}).derive(jsonrpc.NewRequest("1", methodGetTask, ""), nameHeader(name))
+		if err := checkHeaders(in, name); err != nil {
+			t.Fatalf("%q: %v", in.Header.Get(headerName), err)
+		}
+		if err := checkHeaders(in, other); other != name && !errors.Is(err, errNameHeader) {
+			t.Fatalf("the header for %q passes for %q", name, other)
+		}
+		if in.Header.Set(headerName, other); checkHeaders(in, name) == nil && checkHeaders(in, name+"x") == nil {
+			t.Fatalf("%q passes for two names", other)
+		}
+	})
+}
