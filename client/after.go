@@ -43,7 +43,8 @@ func (c *Client) replay(ctx context.Context, cursor *pb.AfterRequest, r *retrier
 	}
 	start, from := time.Now(), cursor.GetIndex()
 	for attached := false; ; attached = true {
-		page, err := stream.Recv()
+		var page wire.Page
+		err := stream.RecvMsg(&page)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -53,13 +54,12 @@ func (c *Client) replay(ctx context.Context, cursor *pb.AfterRequest, r *retrier
 			}
 			return wire.FromStatus(err)
 		}
-		cursor.Epoch = page.GetEpoch()
-		for i, m := range page.GetEvents() {
-			if m.GetIndex()-1 != cursor.GetIndex() {
-				return fmt.Errorf("%w: the daemon sent event %d after %d", store.ErrCorrupt, m.GetIndex(), cursor.GetIndex())
+		cursor.Epoch = uint64(page.Epoch)
+		for i, event := range page.Events {
+			if event.Index-1 != cursor.GetIndex() {
+				return fmt.Errorf("%w: the daemon sent event %d after %d", store.ErrCorrupt, event.Index, cursor.GetIndex())
 			}
-			event := wire.DecodeEvent(m)
-			event.Epoch, event.More = store.Epoch(page.GetEpoch()), i+1 < len(page.GetEvents())
+			event.Epoch, event.More = page.Epoch, i+1 < len(page.Events)
 			*cursor.Index = event.Index
 			if !yield(event, nil) {
 				return nil

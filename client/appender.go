@@ -13,15 +13,20 @@ import (
 	"github.com/mcp-streamd/streamd/store"
 )
 
-// batchBytes is the size of a message, unless one append is larger by itself.
-const batchBytes = 1 << 20
-
 // attempt is one try of one append.
 type attempt struct {
-	message pb.AppendRequest
+	request store.AppendRequest
 	size    int
 	claimed atomic.Bool // by the sender to send it, or by the caller to withdraw it
 	done    chan store.AppendOutcome
+}
+
+var spareAttempts = sync.Pool{New: func() any { return &attempt{done: make(chan store.AppendOutcome, 1)} }}
+
+// recycle is for an attempt whose outcome has come: nobody else holds it then.
+func (at *attempt) recycle() {
+	*at = attempt{done: at.done}
+	spareAttempts.Put(at)
 }
 
 // appender coalesces concurrent appends onto one stream. It has no timer:
@@ -47,8 +52,8 @@ func startAppender(ctx context.Context, rpc pb.EventStoreServiceClient, timeout 
 func (a *appender) wait() { a.workers.Wait() }
 
 func (a *appender) append(ctx context.Context, req *store.AppendRequest) store.AppendOutcome {
-	at := &attempt{size: messageSize(req), done: make(chan store.AppendOutcome, 1)}
-	wire.EncodeAppend(&at.message, req)
+	at, _ := spareAttempts.Get().(*attempt)
+	at.request, at.size = *req, wire.AppendSize(req)
 
 	a.mu.Lock()
 	if a.stopped {
@@ -67,6 +72,7 @@ func (a *appender) append(ctx context.Context, req *store.AppendRequest) store.A
 
 	select {
 	case outcome := <-at.done:
+		at.recycle()
 		return outcome
 	case <-ctx.Done():
 		if at.claimed.CompareAndSwap(false, true) {
@@ -74,18 +80,6 @@ func (a *appender) append(ctx context.Context, req *store.AppendRequest) store.A
 		}
 		return store.AppendOutcome{Err: fmt.Errorf("%w: no answer yet", store.ErrOutcomeUnknown)}
 	}
-}
-
-// messageSize is an upper bound.
-func messageSize(req *store.AppendRequest) int {
-	size := 128 + len(req.Key.Tenant) + len(req.Key.Session) + len(req.Key.Stream)
-	for _, data := range req.Events {
-		size += 8 + len(data)
-	}
-	for name, value := range req.Options.Attrs {
-		size += 16 + len(name) + len(value)
-	}
-	return size
 }
 
 func (a *appender) take(stop bool) []*attempt {
@@ -128,7 +122,7 @@ func claimBatch(queue []*attempt) (batch, rest []*attempt) {
 	batch = queue[:0]
 	size := 0
 	for i, at := range queue {
-		if len(batch) == wire.MaxBatchAppends || len(batch) > 0 && size+at.size > batchBytes {
+		if len(batch) == wire.MaxBatchAppends || len(batch) > 0 && size+at.size > wire.BatchBytes {
 			return batch, queue[i:]
 		}
 		if at.claimed.CompareAndSwap(false, true) {

@@ -64,7 +64,9 @@ func Dial(target string, opts ...Option) (*Client, error) {
 		grpc.WithTransportCredentials(cfg.transport),
 		grpc.WithDefaultServiceConfig(serviceConfig),
 		grpc.WithDisableServiceConfig(), // or a slow TXT look-up delays the first call
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxMessageBytes)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxMessageBytes), grpc.ForceCodecV2(wire.Codec{})),
+		grpc.WithReadBufferSize(wire.SocketBuffer),
+		grpc.WithWriteBufferSize(wire.SocketBuffer),
 		grpc.WithStaticStreamWindowSize(wire.StreamWindow),
 		grpc.WithStaticConnWindowSize(wire.ConnWindow),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: wire.PingInterval, Timeout: wire.PingTimeout, PermitWithoutStream: true}),

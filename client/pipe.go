@@ -24,10 +24,10 @@ type pipe struct {
 	cancel  context.CancelFunc
 	timeout time.Duration
 	opened  time.Time
+	lastID  uint64
 	spent   atomic.Bool // the next batch should try another stream
 
 	mu      sync.Mutex
-	lastID  uint64
 	pending map[uint64]sent
 	ended   error
 }
@@ -62,9 +62,15 @@ func (p *pipe) retire() bool {
 }
 
 func (p *pipe) send(attempts []*attempt) {
-	req := &pb.AppendBatchesRequest{Appends: make([]*pb.AppendRequest, len(attempts))}
-	for i, at := range attempts {
-		req.Appends[i] = &at.message
+	// Encode first: once it is pending, an attempt can end and be reused at any moment.
+	size := 0
+	for _, at := range attempts {
+		size += at.size
+	}
+	p.lastID++
+	batch := wire.NewBatch(p.lastID, size)
+	for _, at := range attempts {
+		batch.AddAppend(&at.request)
 	}
 	p.mu.Lock()
 	if p.ended != nil {
@@ -72,18 +78,17 @@ func (p *pipe) send(attempts []*attempt) {
 		fail(attempts, p.ended)
 		return
 	}
-	p.lastID++
-	req.Id = p.lastID
-	p.pending[req.GetId()] = sent{attempts, time.AfterFunc(p.timeout, p.cancel)}
+	p.pending[p.lastID] = sent{attempts, time.AfterFunc(p.timeout, p.cancel)}
 	p.mu.Unlock()
-	if p.stream.Send(req) != nil {
+	if p.stream.SendMsg(batch) != nil {
 		p.spent.Store(true) // receive learns why, and fails the batch
 	}
 }
 
 func (p *pipe) receive() error {
+	var res wire.Outcomes
 	for {
-		res, err := p.stream.Recv()
+		err := p.stream.RecvMsg(&res)
 		if errors.Is(err, io.EOF) {
 			return fmt.Errorf("%w: the daemon ended the stream", store.ErrUnavailable)
 		}
@@ -91,30 +96,22 @@ func (p *pipe) receive() error {
 			return wire.FromStatus(err)
 		}
 		p.mu.Lock()
-		batch, ok := p.pending[res.GetId()]
-		if ok = ok && len(batch.attempts) == len(res.GetOutcomes()); ok {
-			delete(p.pending, res.GetId())
+		batch, ok := p.pending[res.ID]
+		if ok = ok && len(batch.attempts) == len(res.Outcomes); ok {
+			delete(p.pending, res.ID)
 		}
 		p.mu.Unlock()
 		if !ok {
 			return fmt.Errorf("%w: the daemon's answer matches no batch", store.ErrUnavailable)
 		}
 		batch.watchdog.Stop()
-		for i, m := range res.GetOutcomes() {
-			batch.attempts[i].done <- p.outcome(m)
+		for i, outcome := range res.Outcomes {
+			if outcome.Err != nil && retryable(outcome.Err) {
+				p.spent.Store(true) // another daemon may still reach the backend
+			}
+			batch.attempts[i].done <- outcome
 		}
 	}
-}
-
-func (p *pipe) outcome(m *pb.AppendOutcome) store.AppendOutcome {
-	if m.GetErrorReason() == "" {
-		return store.AppendOutcome{AppendResult: store.AppendResult{Index: m.GetIndex(), Epoch: store.Epoch(m.GetEpoch())}}
-	}
-	err := wire.FromReason(m.GetErrorReason(), m.GetErrorMessage())
-	if retryable(err) {
-		p.spent.Store(true) // another daemon may still reach the backend
-	}
-	return store.AppendOutcome{Err: err}
 }
 
 // end fails the batches that will get no answer.

@@ -28,6 +28,9 @@ type job struct {
 
 // submit runs apply in a transaction and waits for the commit.
 func (e *Engine) submit(ctx context.Context, apply func()) error {
+	if !e.medium.Syncs() {
+		return e.transact(apply)
+	}
 	j := &job{apply: apply, done: make(chan error, 1)}
 	select {
 	case e.queue <- j:

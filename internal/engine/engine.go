@@ -2,9 +2,10 @@
 // bbolt backends. It keeps an index of every session, stream and event in
 // memory and the payloads in a [Medium].
 //
-// One goroutine makes all changes. It drains its queue into one transaction,
-// applies that to the index, commits it to the medium and, if the medium
-// fails, undoes it. Readers never see a change before it is committed.
+// Transactions run one at a time. Each is applied to the index, committed to
+// the medium and, if the medium fails, undone. Readers never see a change
+// before it is committed. For a medium that syncs, one goroutine drains a queue
+// of changes into each transaction.
 package engine
 
 import (
@@ -82,6 +83,8 @@ func (e *Engine) Start(m Medium) store.EventStore {
 func (e *Engine) Close() error {
 	close(e.stop)
 	<-e.stopped
+	e.committing.Lock()
+	defer e.committing.Unlock()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.failed = errStopped

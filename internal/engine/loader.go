@@ -1,21 +1,24 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Loader rebuilds an engine's index from its medium's records, which must be
-// given in order of location. A record that no longer counts is reported as
+// given in order of location, and then finished. A record that no longer counts is reported as
 // not live, for the medium to reclaim.
 type Loader struct {
 	e        *Engine
 	now      int64
 	sessions map[uint64]*session
-	streams  map[uint64]owned
+	streams  []owned // in order of location
 }
 
 type owned struct {
+	loc     uint64 // the stream's, at hand for searching
 	session *session
 	stream  *stream
 }
@@ -23,7 +26,7 @@ type owned struct {
 // Loader returns the loader of an engine that has not been started.
 func (e *Engine) Loader(nextLoc uint64) *Loader {
 	e.nextLoc = nextLoc
-	return &Loader{e: e, now: e.now(), sessions: map[uint64]*session{}, streams: map[uint64]owned{}}
+	return &Loader{e: e, now: e.now(), sessions: map[uint64]*session{}}
 }
 
 // Session adds a session or tombstone.
@@ -49,21 +52,18 @@ func (l *Loader) Stream(r *StreamRecord) (live bool, err error) {
 	st := newStream(r.Name, r.Options)
 	st.loc, st.epoch, st.first, st.sealed = r.Loc, r.Epoch, r.First, r.Sealed
 	st.created, st.updated = r.Created, r.Updated
-	if _, twice := s.streams.ReplaceOrInsert(st); twice {
-		return false, errors.New("a stream is stored twice")
-	}
 	for _, m := range r.Marks {
 		l.remember(st, m)
 	}
 	s.active = max(s.active, st.updated)
 	l.e.charge(s, st, st.overhead())
-	l.streams[r.Loc] = owned{s, st}
+	l.streams = append(l.streams, owned{r.Loc, s, st})
 	return true, nil
 }
 
 // Event adds an event. Its Data is not used.
 func (l *Loader) Event(r *EventRecord) (live bool, err error) {
-	o, ok := l.streams[r.Stream]
+	o, ok := l.find(r.Stream)
 	if !ok || r.Index < o.stream.first {
 		return false, nil
 	}
@@ -81,6 +81,35 @@ func (l *Loader) Event(r *EventRecord) (live bool, err error) {
 	s.active = max(s.active, st.updated)
 	l.e.charge(s, st, int64(r.Size)+eventCost(nil))
 	return true, nil
+}
+
+// find tries the newest stream first, since most streams are one short call.
+func (l *Loader) find(loc uint64) (owned, bool) {
+	i, found := len(l.streams)-1, true
+	if i < 0 || l.streams[i].loc != loc {
+		i, found = slices.BinarySearchFunc(l.streams, loc, func(o owned, loc uint64) int { return cmp.Compare(o.loc, loc) })
+	}
+	if !found {
+		return owned{}, false
+	}
+	return l.streams[i], true
+}
+
+// Finish completes the index. It fills one session's tree at a time, which is
+// then in the processor's cache, as it is not while sessions' records alternate.
+func (l *Loader) Finish() error {
+	bySession := make(map[*session][]*stream, len(l.sessions))
+	for _, o := range l.streams {
+		bySession[o.session] = append(bySession[o.session], o.stream)
+	}
+	for s, streams := range bySession {
+		for _, st := range streams {
+			if _, twice := s.streams.ReplaceOrInsert(st); twice {
+				return errors.New("a stream is stored twice")
+			}
+		}
+	}
+	return nil
 }
 
 // remember keeps m unless the stream's record had a later one.

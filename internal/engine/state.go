@@ -18,6 +18,7 @@ type session struct {
 	loc             uint64
 	created, active int64
 	streams         *btree.BTreeG[*stream] // nil once closed
+	recent          *stream                // the last one changed, or nil: a short cut past the tree
 	bytes, pinned   int64                  // the cost of unpinned and of pinned streams
 	closed          bool
 	txnFlags

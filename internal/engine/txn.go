@@ -54,6 +54,7 @@ func (t *txn) touchSession(s *session) {
 
 func (t *txn) touchStream(s *session, st *stream) {
 	t.touchSession(s)
+	s.recent = st
 	if !st.touched {
 		t.streams = append(t.streams, savedStream{s, st, *st})
 		st.touched = true
@@ -182,7 +183,7 @@ func (e *Engine) forgetStream(s *session, st *stream) {
 	c := &e.txn.changes
 	c.Deleted, c.Dropped = append(c.Deleted, st.loc), append(c.Dropped, st.events...)
 	e.charge(s, st, -st.cost())
-	st.gone = true
+	st.gone, s.recent = true, nil
 	s.stale = true // this stream may have been the proof of its last activity
 	s.streams.Delete(st)
 	e.txn.undo = append(e.txn.undo, func() { s.streams.ReplaceOrInsert(st) })

@@ -30,9 +30,12 @@ func (e *Engine) find(key store.Key) (*session, *stream, error) {
 	case s.closed:
 		return nil, nil, store.ErrSessionClosed
 	}
-	e.txn.probe.name = key.Stream
-	st, ok := s.streams.Get(&e.txn.probe)
-	if !ok || e.expireStream(s, st) {
+	st := s.recent
+	if st == nil || st.name != key.Stream {
+		e.txn.probe.name = key.Stream
+		st, _ = s.streams.Get(&e.txn.probe)
+	}
+	if st == nil || e.expireStream(s, st) {
 		return s, nil, nil
 	}
 	return s, st, nil

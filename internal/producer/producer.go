@@ -3,6 +3,7 @@
 package producer
 
 import (
+	"hash/maphash"
 	"math/rand/v2"
 	"sync"
 
@@ -15,10 +16,11 @@ import (
 // fences an earlier one that was given up but is still on its way.
 type Pool struct {
 	base uint64
+	seed maphash.Seed
 
 	mu       sync.Mutex
 	sequence uint64
-	streams  map[store.Key]lanes
+	streams  map[uint64]lanes // by hash of the key; streams that collide share their ids
 }
 
 // lanes are the offsets from the base id that are in use on one stream.
@@ -30,34 +32,36 @@ type lanes struct {
 // NewPool returns a pool with random ids.
 func NewPool() *Pool {
 	// The top bit keeps ids from zero; the one below it leaves room to count.
-	return &Pool{base: 1<<63 | rand.Uint64()>>2, streams: map[store.Key]lanes{}}
+	return &Pool{base: 1<<63 | rand.Uint64()>>2, seed: maphash.MakeSeed(), streams: map[uint64]lanes{}}
 }
 
 // Acquire returns the producer for one append. Release it after the last attempt.
 func (p *Pool) Acquire(key store.Key) store.Producer {
+	hash := maphash.Comparable(p.seed, key)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l := p.streams[key]
+	l := p.streams[hash]
 	offset := uint64(l.issued)
 	if n := len(l.free); n > 0 {
 		offset, l.free = l.free[n-1], l.free[:n-1]
 	} else {
 		l.issued++
 	}
-	p.streams[key] = l
+	p.streams[hash] = l
 	p.sequence++
 	return store.Producer{ID: p.base + offset, Sequence: p.sequence}
 }
 
 // Release returns what Acquire gave.
 func (p *Pool) Release(key store.Key, producer store.Producer) {
+	hash := maphash.Comparable(p.seed, key)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l := p.streams[key]
+	l := p.streams[hash]
 	if len(l.free)+1 == l.issued {
-		delete(p.streams, key)
+		delete(p.streams, hash)
 		return
 	}
 	l.free = append(l.free, producer.ID-p.base)
-	p.streams[key] = l
+	p.streams[hash] = l
 }

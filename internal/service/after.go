@@ -38,11 +38,11 @@ func (s *service) replay(ctx context.Context, req *pb.AfterRequest, stream pb.Ev
 	}
 	opts := store.AfterOptions{Epoch: store.Epoch(req.GetEpoch()), Follow: req.GetFollow()}
 
-	send := func(epoch store.Epoch, page []store.Event) error {
+	send := func(page *wire.Message) error {
 		if _, err := s.access(token); err != nil {
 			return err
 		}
-		return wire.FromStatus(stream.Send(&pb.AfterResponse{Epoch: uint64(epoch), Events: wire.EncodeEvents(page)}))
+		return wire.FromStatus(stream.SendMsg(page))
 	}
 	if opts.Follow {
 		// A follower that reconnects before its first event must still be able
@@ -54,26 +54,29 @@ func (s *service) replay(ctx context.Context, req *pb.AfterRequest, stream pb.Ev
 			}
 			opts.Epoch = info.Epoch
 		}
-		if err := send(opts.Epoch, nil); err != nil {
+		if err := send(wire.NewPage(opts.Epoch, 0)); err != nil {
 			return err
 		}
 	}
 
-	var page []store.Event
-	size := 0
+	var page *wire.Message
+	size := 0 // the payloads in page or, between pages, in the last one
 	flush := func() error {
-		if len(page) == 0 {
+		if page == nil {
 			return nil
 		}
-		defer func() { page, size = nil, 0 }()
-		return send(page[0].Epoch, page)
+		defer func() { page = nil }()
+		return send(page)
 	}
 	for event, err := range events.After(ctx, key, index, opts) {
 		if err != nil {
 			return errors.Join(flush(), err)
 		}
-		page, size = append(page, event), size+len(event.Data)
-		if !event.More || size >= driver.PageBytes {
+		if page == nil {
+			page, size = wire.NewPage(event.Epoch, min(size, driver.PageBytes)), 0
+		}
+		page.AddEvent(&event)
+		if size += len(event.Data); !event.More || size >= driver.PageBytes {
 			if err := flush(); err != nil {
 				return err
 			}

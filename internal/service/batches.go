@@ -1,13 +1,12 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"sync"
 
-	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/mcp-streamd/streamd/internal/wire"
 	pb "github.com/mcp-streamd/streamd/proto/streamd/v1"
@@ -20,92 +19,103 @@ const (
 	inFlightBatches = 32                       // on one stream
 )
 
+// appendStream is one AppendBatches call.
+type appendStream struct {
+	*service
+	stream  pb.EventStoreService_AppendBatchesServer
+	token   string
+	slots   *semaphore.Weighted // one for each batch until it is answered
+	sending chan struct{}       // holds a token during a send
+	idle    chan func()         // workers wait here, so that their grown stacks are reused
+}
+
 func (s *service) AppendBatches(stream pb.EventStoreService_AppendBatchesServer) error {
 	ctx := stream.Context()
-	token := bearerToken(ctx)
-	if _, err := s.access(token); err != nil {
+	a := &appendStream{
+		service: s, stream: stream, token: bearerToken(ctx),
+		slots: semaphore.NewWeighted(inFlightBatches), sending: make(chan struct{}, 1), idle: make(chan func()),
+	}
+	if _, err := s.access(a.token); err != nil {
 		return s.status(ctx, err)
 	}
+	// Taking every slot waits for the answers that are owed, and admits no more.
+	defer func() { _ = a.slots.Acquire(context.WithoutCancel(ctx), inFlightBatches) }()
 
-	// Recv cannot be interrupted, except by returning from the handler.
-	batches, ended := make(chan *pb.AppendBatchesRequest), make(chan error, 1)
-	go func() {
-		for {
-			batch, err := stream.Recv()
-			if err != nil {
-				ended <- err
-				return
-			}
-			select {
-			case batches <- batch:
-			case <-ctx.Done():
-				return
-			}
-		}
-	}()
+	// RecvMsg cannot be interrupted, except by returning from the handler.
+	ended := make(chan error, 1)
+	go func() { ended <- a.receive(ctx) }()
+	select {
+	case <-s.draining.Done():
+		return s.status(ctx, errDraining)
+	case err := <-ended:
+		return err
+	}
+}
 
-	var sending sync.Mutex
-	var running errgroup.Group
-	running.SetLimit(inFlightBatches)
-	defer func() { _ = running.Wait() }() // a failed Send has already ended the call
+func (a *appendStream) receive(ctx context.Context) error {
+	defer close(a.idle)
 	for {
-		select {
-		case <-ctx.Done():
-			return s.status(ctx, ctx.Err())
-		case <-s.draining.Done():
-			return s.status(ctx, errDraining)
-		case err := <-ended:
-			if errors.Is(err, io.EOF) {
-				return nil
-			}
+		batch := wire.SpareBatch()
+		if err := a.stream.RecvMsg(batch); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
 			return err
-		case batch := <-batches:
-			if n := len(batch.GetAppends()); n > wire.MaxBatchAppends {
-				return s.status(ctx, fmt.Errorf("%w: %d appends in one batch; the limit is %d", store.ErrLimit, n, wire.MaxBatchAppends))
-			}
-			events, err := s.access(token)
-			if err != nil {
-				return s.status(ctx, err)
-			}
-			reqs, size := decodeBatch(batch)
-			if err := s.inFlight.Acquire(ctx, size); err != nil {
-				return s.status(ctx, err)
-			}
-			id := batch.GetId()
-			running.Go(func() error {
-				outcomes := store.AppendBatch(ctx, events, reqs)
-				s.inFlight.Release(size)
-				res := &pb.AppendBatchesResponse{Id: id, Outcomes: s.encodeOutcomes(ctx, outcomes)}
-				sending.Lock()
-				defer sending.Unlock()
-				return stream.Send(res)
-			})
+		}
+		if err := a.start(ctx, batch); err != nil {
+			return a.status(ctx, err)
 		}
 	}
 }
 
-func decodeBatch(batch *pb.AppendBatchesRequest) (reqs []store.AppendRequest, size int64) {
-	reqs = make([]store.AppendRequest, len(batch.GetAppends()))
-	for i, m := range batch.GetAppends() {
-		reqs[i] = wire.DecodeAppend(m)
-		for _, data := range reqs[i].Events {
-			size += int64(len(data))
-		}
+// start takes the stream's slot before the daemon's bytes, or a client that
+// reads no answers would wait while holding what all others need.
+func (a *appendStream) start(ctx context.Context, batch *wire.Batch) error {
+	if err := a.slots.Acquire(ctx, 1); err != nil {
+		return err
 	}
-	return reqs, size
+	events, err := a.access(a.token)
+	if err = cmp.Or(err, batch.Refusal); err == nil {
+		err = a.inFlight.Acquire(ctx, int64(batch.Size()))
+	}
+	if err != nil {
+		a.slots.Release(1)
+		return err
+	}
+	a.dispatch(func() {
+		defer a.slots.Release(1)
+		answer := a.run(ctx, events, batch)
+		a.sending <- struct{}{}
+		_ = a.stream.SendMsg(answer) // a failure ends the call, which receive sees
+		<-a.sending
+	})
+	return nil
 }
 
-func (s *service) encodeOutcomes(ctx context.Context, outcomes []store.AppendOutcome) []*pb.AppendOutcome {
-	messages, out := make([]pb.AppendOutcome, len(outcomes)), make([]*pb.AppendOutcome, len(outcomes))
-	for i, o := range outcomes {
-		m := &messages[i]
-		if o.Err != nil {
-			kind, message := s.classify(ctx, o.Err)
-			m.ErrorReason, m.ErrorMessage = kind.Reason, message
+func (a *appendStream) dispatch(work func()) {
+	select {
+	case a.idle <- work:
+	default:
+		go func() {
+			for ; work != nil; work = <-a.idle {
+				work()
+			}
+		}()
+	}
+}
+
+func (a *appendStream) run(ctx context.Context, events store.EventStore, batch *wire.Batch) *wire.Message {
+	defer a.inFlight.Release(int64(batch.Size()))
+	answer, allStored := wire.NewBatch(batch.ID, 0), true
+	for _, outcome := range store.AppendBatch(ctx, events, batch.Appends) {
+		if outcome.Err == nil {
+			answer.AddResult(outcome.AppendResult)
 		} else {
-			m.Index, m.Epoch = o.Index, uint64(o.Epoch)
+			allStored = false
+			answer.AddFailure(a.classify(ctx, outcome.Err))
 		}
-		out[i] = m
 	}
-	return out
+	if allStored { // otherwise the store may still be reading it
+		batch.Recycle()
+	}
+	return answer
 }

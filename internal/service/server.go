@@ -20,7 +20,6 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"github.com/mcp-streamd/streamd/internal/wire"
-	pb "github.com/mcp-streamd/streamd/proto/streamd/v1"
 	"github.com/mcp-streamd/streamd/store"
 )
 
@@ -58,6 +57,9 @@ func Serve(ctx context.Context, lis net.Listener, cfg Config) error {
 	}
 	opts := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(wire.MaxMessageBytes),
+		grpc.ForceServerCodecV2(wire.Codec{}),
+		grpc.ReadBufferSize(wire.SocketBuffer),
+		grpc.WriteBufferSize(wire.SocketBuffer),
 		grpc.StaticStreamWindowSize(wire.StreamWindow),
 		grpc.StaticConnWindowSize(wire.ConnWindow),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * wire.PingInterval, Timeout: 2 * wire.PingTimeout}),
@@ -69,7 +71,7 @@ func Serve(ctx context.Context, lis net.Listener, cfg Config) error {
 		opts = append(opts, grpc.Creds(credentials.NewTLS(cfg.TLS)))
 	}
 	server, checks := grpc.NewServer(opts...), healthServer{health.NewServer(), ctx}
-	pb.RegisterEventStoreServiceServer(server, svc)
+	server.RegisterService(svc.description(), svc)
 	healthpb.RegisterHealthServer(server, checks)
 	reflection.Register(server)
 	checks.set(nil)

@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
@@ -25,6 +27,26 @@ type service struct {
 	log      *slog.Logger
 	draining context.Context
 	inFlight *semaphore.Weighted
+}
+
+// description is the generated one, with each unary request counted before it
+// is decoded. The codec cannot refuse by itself: gRPC reports its errors as internal.
+func (s *service) description() *grpc.ServiceDesc {
+	desc := pb.EventStoreService_ServiceDesc
+	desc.Methods = slices.Clone(desc.Methods)
+	for i, method := range desc.Methods {
+		desc.Methods[i].Handler = func(srv any, ctx context.Context, decode func(any) error, next grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature
+			return method.Handler(srv, ctx, func(m any) error {
+				var req wire.Request
+				req.Message, _ = m.(proto.Message)
+				if err := decode(&req); err != nil {
+					return err
+				}
+				return s.status(ctx, req.Refusal)
+			}, next)
+		}
+	}
+	return &desc
 }
 
 func bearerToken(ctx context.Context) string {

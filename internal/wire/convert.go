@@ -99,32 +99,7 @@ func DecodeSession(m *pb.SessionInfo) store.SessionInfo {
 	}
 }
 
-// EncodeEvents leaves out the epoch, which travels once per page.
-func EncodeEvents(events []store.Event) []*pb.Event {
-	messages, out := make([]pb.Event, len(events)), make([]*pb.Event, len(events))
-	for i, e := range events {
-		out[i] = &messages[i]
-		out[i].Index, out[i].TimeMs, out[i].Data = e.Index, e.Time.UnixMilli(), e.Data
-	}
-	return out
-}
-
-// DecodeEvent is the inverse of [EncodeEvents] for one event.
-func DecodeEvent(m *pb.Event) store.Event {
-	return store.Event{Index: m.GetIndex(), Time: time.UnixMilli(m.GetTimeMs()), Data: m.GetData()}
-}
-
-// EncodeAppend fills m from r.
-func EncodeAppend(m *pb.AppendRequest, r *store.AppendRequest) {
-	*m = pb.AppendRequest{
-		Tenant: r.Key.Tenant, Session: r.Key.Session, Stream: r.Key.Stream,
-		Events: r.Events, Seal: r.Seal, Options: EncodeOptions(r.Options),
-		Epoch: uint64(r.Epoch), ExpectedIndex: r.ExpectedIndex, MinIndex: r.MinIndex,
-		ProducerId: r.Producer.ID, ProducerSequence: r.Producer.Sequence,
-	}
-}
-
-// DecodeAppend is the inverse of [EncodeAppend].
+// DecodeAppend returns the request that m makes.
 func DecodeAppend(m *pb.AppendRequest) store.AppendRequest {
 	return store.AppendRequest{
 		Key: Key(m), Events: m.GetEvents(), Seal: m.GetSeal(), Options: DecodeOptions(m.GetOptions()),
@@ -135,7 +110,10 @@ func DecodeAppend(m *pb.AppendRequest) store.AppendRequest {
 
 // EncodeRestore returns the message for r.
 func EncodeRestore(r store.RestoreRequest) *pb.RestoreRequest {
-	m := &pb.RestoreRequest{Session: EncodeSession(r.Session), Events: EncodeEvents(r.Events)}
+	m := &pb.RestoreRequest{Session: EncodeSession(r.Session)}
+	for _, e := range r.Events {
+		m.Events = append(m.Events, &pb.Event{Index: e.Index, TimeMs: e.Time.UnixMilli(), Data: e.Data})
+	}
 	if r.Stream != nil {
 		m.Stream = EncodeStream(*r.Stream)
 	}
@@ -149,7 +127,7 @@ func DecodeRestore(m *pb.RestoreRequest) store.RestoreRequest {
 		r.Stream = new(DecodeStream(m.GetStream()))
 	}
 	for _, e := range m.GetEvents() {
-		r.Events = append(r.Events, DecodeEvent(e))
+		r.Events = append(r.Events, store.Event{Index: e.GetIndex(), Time: time.UnixMilli(e.GetTimeMs()), Data: e.GetData()})
 	}
 	return r
 }

@@ -15,9 +15,20 @@ const (
 	// MaxBatchAppends is the most appends in one AppendBatches message.
 	MaxBatchAppends = 4096
 
+	// MaxBatchElements is the most events and attributes that they have together.
+	MaxBatchElements = 128 << 10
+
+	// BatchBytes is the [AppendSize] up to which appends can share a message,
+	// whatever they hold.
+	BatchBytes = MaxBatchElements * dataFraming
+
 	// A fixed stream window bounds what a stalled reader leaves buffered.
 	StreamWindow = 1 << 20
 	ConnWindow   = 16 << 20
+
+	// SocketBuffer lets a batch or a page cross in a system call or two. A
+	// connection borrows it only while it is busy.
+	SocketBuffer = 128 << 10
 
 	// Either side pings a silent connection, and drops it if that goes unanswered.
 	PingInterval = 10 * time.Second

@@ -54,13 +54,18 @@ func openMedium(path string, e *engine.Engine) (*medium, error) {
 	if err := db.Close(); err != nil {
 		return nil, err
 	}
-	if db, err = openDB(path, false); err != nil {
+	db, file, err := openDB(path, false)
+	if err != nil {
 		return nil, err
 	}
-	m := &medium{db: db, state: found.state, txid: found.txid, garbage: found.garbage}
 	if txid, err := currentTxid(db); err != nil || txid != found.txid {
 		// Another process got in between the two locks.
 		return nil, errors.Join(cmp.Or(err, ErrLocked), db.Close())
 	}
-	return m, nil
+	// A predecessor that was killed may have left its last commit unsynced. A
+	// retry of one of its appends is acknowledged with no commit of its own.
+	if err := db.Sync(); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return &medium{db: db, runway: runway{file: file}, state: found.state, txid: found.txid, garbage: found.garbage}, nil
 }

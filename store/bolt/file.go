@@ -24,10 +24,15 @@ const (
 	lockWait = 250 * time.Millisecond
 )
 
-func openDB(path string, readOnly bool) (db *bbolt.DB, err error) {
+// openDB also returns the file, which belongs to db.
+func openDB(path string, readOnly bool) (db *bbolt.DB, file *os.File, err error) {
 	opts := &bbolt.Options{
 		ReadOnly: readOnly, Timeout: lockWait, PageSize: pageSize, NoStatistics: true,
 		NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
+		OpenFile: func(name string, flag int, mode os.FileMode) (f *os.File, err error) {
+			file, err = os.OpenFile(name, flag, mode)
+			return file, err
+		},
 	}
 	if readOnly {
 		opts.MmapFlags = mapPopulate
@@ -37,9 +42,9 @@ func openDB(path string, readOnly bool) (db *bbolt.DB, err error) {
 		return err
 	})
 	if errors.Is(err, berrors.ErrTimeout) {
-		return nil, ErrLocked
+		return nil, nil, ErrLocked
 	}
-	return db, err
+	return db, file, err
 }
 
 // guard turns the panics and memory faults with which bbolt meets a damaged
@@ -100,7 +105,7 @@ func publish(path string, fill func(*bbolt.DB) error, name func(temp, path strin
 	if err := f.Close(); err != nil {
 		return err
 	}
-	db, err := openDB(f.Name(), false)
+	db, _, err := openDB(f.Name(), false)
 	if err != nil {
 		return err
 	}

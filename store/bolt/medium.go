@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"go.etcd.io/bbolt"
@@ -24,33 +25,37 @@ const reclaimStep = 1024
 // medium implements [engine.Medium]. Only Load runs outside the committer.
 type medium struct {
 	db      *bbolt.DB
+	runway  runway
 	state   state
 	txid    int
 	garbage []engine.Ref
-	batch   batch
 }
+
+func (*medium) Syncs() bool { return true }
 
 func (m *medium) Backlog() bool { return len(m.garbage) > 0 }
 
 func (m *medium) Close() error { return m.db.Close() }
 
 func (m *medium) Commit(c *engine.Changes) error {
-	m.batch.encode(c)
-	defer m.batch.reset()
+	b, _ := spareBatches.Get().(*batch)
+	defer spareBatches.Put(b)
+	b.encode(c)
 	garbage := append(m.garbage, c.Dropped...) //nolint:gocritic // kept only if the commit succeeds
 	next := state{records: m.state.records, nextLoc: c.NextLoc}
 
 	err := guard(func() error {
 		return m.db.Update(func(tx *bbolt.Tx) error {
+			m.runway.extend(tx.Size())
 			w := logWriter{bucket: tx.Bucket([]byte(logBucket)), records: &next.records}
 			w.bucket.FillPercent = 1 // nothing is ever inserted between two keys
-			for _, p := range m.batch.puts {
-				w.put(p.key, m.batch.values[p.start:p.end], p.key >= recordKey(m.state.nextLoc, 0))
+			for _, p := range b.puts {
+				w.put(p.key, b.values[p.start:p.end], p.key >= recordKey(m.state.nextLoc, 0))
 			}
 			for _, loc := range c.Deleted {
 				w.delete(engine.Ref{Loc: loc})
 			}
-			for budget := reclaimStep + 2*len(m.batch.puts); budget > 0 && len(garbage) > 0; garbage = garbage[1:] {
+			for budget := reclaimStep + 2*len(b.puts); budget > 0 && len(garbage) > 0; garbage = garbage[1:] {
 				budget -= w.delete(garbage[0])
 			}
 			return cmp.Or(w.err, tx.Bucket([]byte(metaBucket)).Put([]byte(stateKey), next.encode()))
@@ -124,6 +129,9 @@ type batch struct {
 	puts   []put
 }
 
+// spareBatches lets a busy store keep a large buffer, and an idle one give it up.
+var spareBatches = sync.Pool{New: func() any { return new(batch) }}
+
 type put struct {
 	key        uint64
 	start, end int
@@ -141,7 +149,7 @@ func (b *batch) encode(c *engine.Changes) {
 	for i := range c.Events {
 		size += len(c.Events[i].Data) + 8*partCount(c.Events[i].Size) + store.EventOverhead
 	}
-	b.values = slices.Grow(b.values, size)
+	b.values, b.puts = slices.Grow(b.values[:0], size), b.puts[:0]
 
 	for i := range c.Sessions {
 		b.add(recordKey(c.Sessions[i].Loc, 0), b.values.session(&c.Sessions[i]))
@@ -158,13 +166,6 @@ func (b *batch) encode(c *engine.Changes) {
 	}
 	// bbolt shifts a node's entries to insert a key anywhere but at its end.
 	slices.SortFunc(b.puts, func(a, b put) int { return cmp.Compare(a.key, b.key) })
-}
-
-func (b *batch) reset() {
-	if cap(b.values) > 4<<20 {
-		*b = batch{}
-	}
-	b.values, b.puts = b.values[:0], b.puts[:0]
 }
 
 func payloadPart(data []byte, part int) []byte {

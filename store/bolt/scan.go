@@ -29,7 +29,7 @@ type scan struct {
 // openVerified opens path read-only and scans it into e.
 func openVerified(path string, e *engine.Engine) (*bbolt.DB, *scan, error) {
 	// bbolt goes first, for its lock, but checkPages says better what is wrong.
-	db, openErr := openDB(path, true)
+	db, _, openErr := openDB(path, true)
 	if errors.Is(openErr, ErrLocked) {
 		return nil, nil, openErr
 	}
@@ -75,6 +75,9 @@ func (s *scan) run(tx *bbolt.Tx, e *engine.Engine) error {
 	}
 	if s.records != s.state.records || s.missing != 0 {
 		return fmt.Errorf("%w: it has %d of its %d records", store.ErrCorrupt, s.records, s.state.records)
+	}
+	if err := s.loader.Finish(); err != nil {
+		return fmt.Errorf("%w: %w", store.ErrCorrupt, err)
 	}
 	return nil
 }

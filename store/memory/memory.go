@@ -2,7 +2,6 @@
 package memory
 
 import (
-	"bytes"
 	"cmp"
 	"sync"
 
@@ -21,24 +20,51 @@ func New(cfg store.Config) (store.EventStore, error) {
 	if err != nil {
 		return nil, err
 	}
-	return engine.New(cfg).Start(&medium{payloads: map[uint64][]byte{}}), nil
+	return engine.New(cfg).Start(&medium{blocks: map[uint64]*block{}}), nil
 }
 
 // medium holds only payloads: with nothing to reload, the engine's index is
 // the one copy of everything else.
 type medium struct {
-	mu       sync.RWMutex
-	payloads map[uint64][]byte
+	mu     sync.RWMutex
+	blocks map[uint64]*block // by location / blockSize
+}
+
+// blockSize keeps the map small enough for the processor's caches, and a block
+// that one event holds on to no dearer than that event's stream.
+const blockSize = 16
+
+// block holds the payloads of neighbouring locations, unless they are empty.
+type block struct {
+	payloads [blockSize]string
+	used     int
 }
 
 func (m *medium) Commit(c *engine.Changes) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for i := range c.Events {
-		m.payloads[c.Events[i].Loc] = bytes.Clone(c.Events[i].Data)
+		event := &c.Events[i]
+		if event.Size == 0 {
+			continue
+		}
+		b := m.blocks[event.Loc/blockSize]
+		if b == nil {
+			b = &block{}
+			m.blocks[event.Loc/blockSize] = b
+		}
+		b.payloads[event.Loc%blockSize] = string(event.Data)
+		b.used++
 	}
 	for _, ref := range c.Dropped {
-		delete(m.payloads, ref.Loc)
+		if ref.Size == 0 {
+			continue
+		}
+		b := m.blocks[ref.Loc/blockSize]
+		b.payloads[ref.Loc%blockSize] = ""
+		if b.used--; b.used == 0 {
+			delete(m.blocks, ref.Loc/blockSize)
+		}
 	}
 	return nil
 }
@@ -48,14 +74,18 @@ func (m *medium) Load(refs []engine.Ref, events []store.Event) error {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for i, ref := range refs {
-		events[i].Data = append(events[i].Data, m.payloads[ref.Loc]...)
+		if ref.Size > 0 {
+			events[i].Data = append(events[i].Data, m.blocks[ref.Loc/blockSize].payloads[ref.Loc%blockSize]...)
+		}
 	}
 	return nil
 }
 
+func (*medium) Syncs() bool { return false }
+
 func (*medium) Backlog() bool { return false }
 
 func (m *medium) Close() error {
-	m.payloads = nil
+	m.blocks = nil
 	return nil
 }

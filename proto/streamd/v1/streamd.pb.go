@@ -690,7 +690,8 @@ func (x *AppendResponse) GetEpoch() uint64 {
 	return 0
 }
 
-// AppendBatchesRequest is up to 4096 independent appends.
+// AppendBatchesRequest is up to 4096 independent appends, with up to 131072
+// events and attributes among them.
 type AppendBatchesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Chosen by the caller and echoed, since answers may come in any order.

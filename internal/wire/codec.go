@@ -1,0 +1,83 @@
+package wire
+
+import (
+	"math/bits"
+	"sync"
+
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+)
+
+// Codec is gRPC's protobuf codec with a short cut for the three messages that
+// carry nearly all traffic: [Batch], [Outcomes] and [Page]. They go straight
+// between store types and the same bytes that the generated code uses, which
+// would allocate several objects and copy the payload for every event.
+type Codec struct{}
+
+var _ encoding.CodecV2 = Codec{}
+
+type decoder interface {
+	decode(mem.BufferSlice) error
+}
+
+// Name implements [encoding.CodecV2].
+func (Codec) Name() string { return proto.Name }
+
+// Marshal implements [encoding.CodecV2].
+func (Codec) Marshal(v any) (mem.BufferSlice, error) {
+	m, ok := v.(*Message)
+	if !ok {
+		return encoding.GetCodecV2(proto.Name).Marshal(v)
+	}
+	m.reserve(0)
+	defer func() { m.buf = nil }()
+	return mem.BufferSlice{mem.NewBuffer(m.buf, &buffers)}, nil
+}
+
+// Unmarshal implements [encoding.CodecV2].
+func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
+	if m, ok := v.(decoder); ok {
+		return m.decode(data)
+	}
+	return encoding.GetCodecV2(proto.Name).Unmarshal(data, v)
+}
+
+// Message is an encoded message. Sending it leaves it empty, as the zero value is.
+type Message struct{ buf *[]byte }
+
+// reserve returns the message so far, with room for n more bytes.
+func (m *Message) reserve(n int) []byte {
+	switch {
+	case m.buf == nil:
+		m.buf = buffers.Get(n)
+		*m.buf = (*m.buf)[:0]
+	case cap(*m.buf)-len(*m.buf) < n:
+		old := m.buf
+		m.buf = buffers.Get(len(*old) + n)
+		*m.buf = append((*m.buf)[:0], *old...)
+		buffers.Put(old)
+	}
+	return *m.buf
+}
+
+// bufferPool has a class for each power of two. gRPC's own pool has none
+// between 32 KiB and 1 MiB, and clears a buffer's whole capacity on each use.
+type bufferPool [bits.UintSize]sync.Pool
+
+var buffers bufferPool
+
+// Get implements [mem.BufferPool]. The buffer holds stale bytes.
+func (p *bufferPool) Get(length int) *[]byte {
+	const smallest = 2 << 10 // gRPC does not hand smaller ones back
+	class := bits.Len(uint(max(length, smallest) - 1))
+	buf, ok := p[class].Get().(*[]byte)
+	if !ok {
+		buf = new(make([]byte, 1<<class))
+	}
+	*buf = (*buf)[:length]
+	return buf
+}
+
+// Put implements [mem.BufferPool].
+func (p *bufferPool) Put(buf *[]byte) { p[bits.Len(uint(cap(*buf)))-1].Put(buf) }
