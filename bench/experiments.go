@@ -1,0 +1,115 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+)
+
+const (
+	eventBytes = 256
+	callEvents = 3 // the priming event, one notification and the result
+)
+
+type experiment struct {
+	name string
+	run  func(*rig) error
+}
+
+func experiments() []experiment {
+	var all []experiment
+	for _, writers := range []int{1, 64, 512} {
+		all = append(all, experiment{fmt.Sprint("synced/", writers), func(r *rig) error {
+			contenders := appenders(writers, eventBytes, syncedSystems(writers))
+			if writers > 1 {
+				contenders = slices.Insert(contenders, 1, callAppender(writers))
+			}
+			return r.compare(r.name, eventsPerSecond, r.reps, contenders...)
+		}}, experiment{fmt.Sprint("volatile/", writers), func(r *rig) error {
+			systems := slices.Concat([]system{inMemory(), embedded(), onRedis()}, xaddSettings(volatile, writers), []system{jetStream(volatile, 1)})
+			return r.compare(r.name, eventsPerSecond, r.reps, appenders(writers, eventBytes, systems)...)
+		}})
+	}
+	large := func(name string, writers, size int) experiment {
+		return experiment{name, func(r *rig) error {
+			return r.compare(name, eventsPerSecond, r.reps, appenders(writers, size, syncedSystems(writers))...)
+		}}
+	}
+	return append(all,
+		large("4KiB/64", 64, 4<<10),
+		large("1MiB/8", 8, 1<<20),
+		experiment{"replay", measureReplay},
+		experiment{"follow", measureFollow},
+		experiment{"proxy/sdk", func(r *rig) error { return measureProxy(r, roleSDK) }},
+		experiment{"proxy/instant", func(r *rig) error { return measureProxy(r, roleInstant) }},
+		experiment{"followers", measureFollowers},
+		experiment{"scale", measureScale},
+	)
+}
+
+func syncedSystems(writers int) []system {
+	return slices.Concat([]system{onBolt()}, xaddSettings(synced, writers), []system{jetStream(synced, min(writers, 8))})
+}
+
+// target is a ratio of two medians that streamd aims to reach. One with no
+// goal is only reported.
+type target struct {
+	work, against string
+	ours, theirs  cell
+	goal          float64
+	atMost        bool
+}
+
+func targets() []target {
+	const (
+		xaddSynced   = "XADD, appendfsync always"
+		xaddVolatile = "XADD, no persistence"
+		bare         = "a bare reverse proxy"
+	)
+	within := func(table, work, ours, against, theirs string, goal float64) target {
+		return target{work: work, against: against, ours: cell{table, ours}, theirs: cell{table, theirs}, goal: goal}
+	}
+	return []target{
+		within("synced/512", "bbolt, 512 writers", nameBolt, xaddSynced, nameRedisSynced, 1),
+		within("synced/64", "bbolt, 64 writers", nameBolt, xaddSynced, nameRedisSynced, 0.8),
+		within("synced/1", "bbolt, 1 writer", nameBolt, xaddSynced, nameRedisSynced, 0),
+		within("4KiB/64", "bbolt, 4 KiB events", nameBolt, xaddSynced, nameRedisSynced, 0),
+		within("1MiB/8", "bbolt, 1 MiB events", nameBolt, xaddSynced, nameRedisSynced, 0),
+		within("synced/512", "bbolt, 512 writers", nameBolt, nameNATSSynced, nameNATSSynced, 5),
+		within("synced/64", "bbolt, 64 writers", nameBolt, nameNATSSynced, nameNATSSynced, 5),
+		within("volatile/512", "memory, 512 writers", nameMemory, xaddVolatile, nameRedisVolatile, 1.2),
+		within("volatile/64", "memory, 64 writers", nameMemory, xaddVolatile, nameRedisVolatile, 1.2),
+		within("volatile/1", "memory, 1 writer", nameMemory, xaddVolatile, nameRedisVolatile, 0),
+		within("volatile/512", "Redis backend embedded, 512 writers", nameEmbedded, xaddVolatile, nameRedisVolatile, 0.5),
+		within("replay", "Replay, bbolt", nameBolt, "XRANGE", nameRedisVolatile, 2),
+		within("replay", "Replay, memory", nameMemory, "XRANGE", nameRedisVolatile, 2),
+		within("synced/512", "Three-event streams, 512 writers", nameCalls, "long streams", nameBolt, 0.6),
+		within("synced/64", "Three-event streams, 64 writers", nameCalls, "long streams", nameBolt, 0.6),
+		within("proxy/sdk", "tools/call, Go SDK server", nameProxy, bare, nameBareProxy, 0.6),
+		within("proxy/instant", "tools/call, server that does no work", nameProxy, bare, nameBareProxy, 0.6),
+		{"Time per append, 10 times the events", "the smaller store", cell{"scale/append", nameSmall}, cell{"scale/append", nameLarge}, 1.25, true},
+		{"Resume latency, 10 times the events", "the smaller store", cell{"scale/resume", nameLarge}, cell{"scale/resume", nameSmall}, 1.25, true},
+	}
+}
+
+// ratio is false if either side was not measured.
+func (t target) ratio(rs results) (float64, bool) {
+	ours, theirs := rs.best(t.ours), rs.best(t.theirs)
+	if ours == nil || theirs == nil {
+		return 0, false
+	}
+	return ours.median() / theirs.median(), true
+}
+
+func (t target) verdict(ratio float64) string {
+	bound, met := "at least", ratio >= t.goal
+	if t.atMost {
+		bound, met = "at most", ratio <= t.goal
+	}
+	switch {
+	case t.goal == 0:
+		return "none"
+	case met:
+		return fmt.Sprintf("%s %g: met", bound, t.goal)
+	}
+	return fmt.Sprintf("%s %g: **missed**", bound, t.goal)
+}
