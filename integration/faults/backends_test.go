@@ -167,16 +167,23 @@ func (d *deployment) startSentinel() {
 	}
 	d.storeFault("failover from a killed master to a replica that lags", redisTier, func() func() {
 		return failover(func() {
-			replica.Pause()
+			// A wrong password keeps the replica away, while the master goes on taking writes.
+			replica.Do("config", "set", "masterauth", "wrong")
 			master.Do("client", "kill", "type", "replica")
-			time.Sleep(200 * time.Millisecond)
+			time.Sleep(300 * time.Millisecond)
+			d.Add("store: bytes of Redis's log that failovers rolled back", offset(master)-offset(replica))
 			master.Kill()
-			replica.Resume()
+			replica.Do("config", "set", "masterauth", "")
 		}, master.Restart)
 	})
 	d.storeFault("failover from a paused master that comes back", redisTier, func() func() {
 		return failover(master.Pause, func() { master.Resume(); time.Sleep(200 * time.Millisecond) })
 	})
+}
+
+func offset(node *redistest.Node) int {
+	bytes, _ := strconv.Atoi(node.Info("Replication", "master_repl_offset"))
+	return bytes
 }
 
 // follow does at once what Sentinel would get round to.

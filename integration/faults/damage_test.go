@@ -45,13 +45,14 @@ func TestDamage(t *testing.T) {
 		{"bit flip", func(f *os.File) error { return s.flip(f, s.random.IntN(len(s.sound))) }},
 		{"bit flip in a page's header", func(f *os.File) error { return s.flip(f, s.page()+s.random.IntN(64)) }},
 		{"truncation", func(f *os.File) error { return f.Truncate(s.random.Int64N(int64(len(s.sound)))) }},
+		{"truncation to nothing", func(f *os.File) error { return f.Truncate(0) }},
 		{"zeroed page", func(f *os.File) error {
 			_, err := f.WriteAt(make([]byte, pageBytes), int64(s.page()))
 			return err
 		}},
 	}
-	const fewest = 24
-	for n, end := 0, time.Now().Add(*duration); n < fewest || time.Now().Before(end); n++ {
+	const fewest = 30
+	for n, end := 0, time.Now().Add(*duration); (n < fewest || time.Now().Before(end)) && len(s.Violations()) == 0; n++ {
 		harm, running := harms[n/2%len(harms)], n%2 == 1
 		must(t, os.WriteFile(s.path, s.sound, 0o600))
 		if running {

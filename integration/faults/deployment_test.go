@@ -109,7 +109,7 @@ func (d *deployment) storeWorkload() *storecheck.Workload {
 	}
 	return &storecheck.Workload{
 		Seed: d.random.Uint64(), Ledger: d.Ledger, Clients: []store.EventStore{d.dial(addrs...), d.dial(addrs...)},
-		Lanes: 3, Pause: 8 * time.Millisecond, Rest: 3 * time.Second, Unconfirmed: d.failovers.overlap, Dir: d.dir,
+		Lanes: 4, Appends: 25, Pause: 8 * time.Millisecond, Rest: 3 * time.Second, Unconfirmed: d.failovers.overlap, Dir: d.dir,
 	}
 }
 

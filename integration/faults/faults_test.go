@@ -5,7 +5,6 @@ package faults
 import (
 	"flag"
 	"os"
-	"slices"
 	"testing"
 	"time"
 
@@ -14,7 +13,10 @@ import (
 	"github.com/mcp-streamd/streamd/integration/faults/storecheck"
 )
 
-var cuts = flag.Int64("cuts", 100, "how many power cuts each backend gets in TestPowerCuts")
+var (
+	cuts = flag.Int64("cuts", 100, "how many power cuts each backend gets in TestPowerCuts")
+	only = flag.String("only", "", "in TestFaults, apply only the faults whose names contain this")
+)
 
 // hasty makes the proxies' timeouts short enough for the faults to outlast them.
 var hasty = []string{"--commit-after", "100ms", "--store-hold", "2s", "--replica-timeout", "1s", "--grace", "1s", "--linger", "10s"}
@@ -29,6 +31,7 @@ func TestFaults(t *testing.T) {
 			}
 			start(d)
 			events, calls := d.storeWorkload(), d.callWorkload(hasty...)
+			d.keepOnly(*only)
 
 			// A slow machine gets more time, and not fewer faults.
 			const fewest = 10
@@ -62,7 +65,7 @@ func (d *deployment) tryDisk() {
 func cutPower(d *deployment, start func(*deployment), count int64) {
 	start(d)
 	events := d.storeWorkload()
-	d.faults = slices.DeleteFunc(d.faults, func(f fault) bool { return f.name != powerCut })
+	d.keepOnly(powerCut)
 	d.during(func() { d.torment(func() bool { return d.Count(faultCount) < count }) }, events)
 }
 

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -37,6 +38,14 @@ type nemesis struct {
 
 	faults []fault
 	deck   []fault
+}
+
+// keepOnly drops the faults whose names lack part.
+func (n *nemesis) keepOnly(part string) {
+	n.faults = slices.DeleteFunc(n.faults, func(f fault) bool { return !strings.Contains(f.name, part) })
+	if len(n.faults) == 0 {
+		n.t.Skipf("this deployment has no fault named %q", part)
+	}
 }
 
 // torment applies bouts of faults while more says so, or until a promise is broken.
@@ -91,7 +100,7 @@ func (n *nemesis) deal() (hand []fault) {
 
 func (n *nemesis) shuffle() {
 	n.deck = slices.DeleteFunc(slices.Clone(n.faults), func(f fault) bool {
-		return f.slow && (*duration < time.Minute || n.random.IntN(8) != 0)
+		return f.slow && *only == "" && (*duration < time.Minute || n.random.IntN(8) != 0)
 	})
 	n.random.Shuffle(len(n.deck), func(i, j int) { n.deck[i], n.deck[j] = n.deck[j], n.deck[i] })
 	// The store's own faults go first, or a short run might have none.

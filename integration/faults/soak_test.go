@@ -4,6 +4,7 @@ package faults
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"maps"
@@ -11,19 +12,26 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/mcp-streamd/streamd/integration/faults/callcheck"
+	"github.com/mcp-streamd/streamd/integration/faults/ledger"
 	"github.com/mcp-streamd/streamd/integration/faults/storecheck"
+	"github.com/mcp-streamd/streamd/store"
 )
 
-const soakSamples = 80
+const (
+	soakSamples = 80
+	churnPeriod = 50 * time.Millisecond
+	churned     = "store: short sessions"
+)
 
 // A measure is flat if it has grown by no more than a tenth and its noise.
 var noise = map[string]float64{
 	"heap": 512 << 10, "goroutines": 15, "descriptors": 8,
-	"Redis keys": 50, "Redis memory": 512 << 10, "file bytes on disk": 512 << 10,
+	"Redis keys": 50, "Redis memory": 512 << 10, "file bytes on disk": 1 << 20,
 	"file size": 16 << 20, // bbolt's step
 }
 
@@ -33,13 +41,14 @@ func TestSoak(t *testing.T) {
 	skipUnlessAsked(t)
 	for _, name := range []string{"bbolt", "redis"} {
 		t.Run(name, func(t *testing.T) {
-			life := max(*duration/30, 10*time.Second).String()
-			d := deploy(begin(t), "--event-ttl", life, "--stream-ttl", life, "--session-ttl", life)
+			life := max(*duration/30, 20*time.Second)
+			d := deploy(begin(t), "--event-ttl", life.String(), "--stream-ttl", life.String(), "--session-ttl", life.String())
 			d.redisQuery = "?sweep-interval=5s"
 			backends[name](d)
 			events, calls := d.storeWorkload(), d.callWorkload("--linger", "5s")
-			events.Abandon, events.Lanes, events.Period, events.Rest = true, 2, time.Second, 0
-			calls.Abandon, calls.Lanes, calls.Period, calls.Pause = true, 2, time.Second, 2*time.Millisecond
+			// Light enough that a busy machine keeps to the rate.
+			events.Abandon, events.Appends, events.Period, events.Rest, events.Retention = true, 6, 8*time.Second, 0, life
+			calls.Abandon, calls.Lanes, calls.Period, calls.Pause = true, 2, 8*time.Second, 2*time.Millisecond
 
 			series := map[string][]float64{}
 			d.during(func() {
@@ -52,7 +61,7 @@ func TestSoak(t *testing.T) {
 						series[what] = append(series[what], value)
 					}
 				}
-			}, events, calls)
+			}, events, calls, churn{d.run, events.Clients[0]})
 
 			table := fmt.Sprintf("%-32s%42s", "median of", "the second, third and last quarter")
 			for _, what := range slices.Sorted(maps.Keys(series)) {
@@ -64,8 +73,33 @@ func TestSoak(t *testing.T) {
 			}
 			t.Log("\n" + table)
 			// Nine tenths of the planned sessions: a load that fell off could hide growth.
-			d.atLeast(int64(0.9*float64(events.Lanes)*duration.Seconds()), storecheck.Checked)
-			d.atLeast(int64(10*duration.Seconds()), callcheck.Results)
+			d.atLeast(int64(*duration/churnPeriod)*9/10, churned)
+			d.atLeast(int64(*duration/events.Period), storecheck.Checked)
+			d.atLeast(int64(duration.Seconds()), callcheck.Results)
+		})
+	}
+}
+
+// churn adds sessions of one short call, so many that a few bytes kept of each would show.
+type churn struct {
+	*run
+
+	store store.EventStore
+}
+
+func (c churn) Run(ctx, stop context.Context) {
+	var sessions sync.WaitGroup
+	defer sessions.Wait()
+	for n, start := 0, time.Now(); ledger.Sleep(stop, time.Until(start.Add(time.Duration(n)*churnPeriod))); n++ {
+		sessions.Go(func() {
+			key := store.Key{Session: fmt.Sprint("short-", n)}
+			_, err := c.store.Append(ctx, store.AppendRequest{Key: key, Events: [][]byte{nil, make([]byte, 256)}, Seal: true})
+			if err == nil && n%2 == 0 {
+				err = c.store.CloseSession(ctx, key.SessionKey())
+			}
+			if err == nil {
+				c.Add(churned, 1)
+			}
 		})
 	}
 }

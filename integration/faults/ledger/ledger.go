@@ -113,9 +113,10 @@ func (l *Ledger) Disturb(on bool) { l.disturbed.Store(on) }
 // violated and work's context ends.
 //
 // Patience is spent in ticks that this process gets to see while no fault is in
-// force, so neither a fault nor a stalled machine uses it up.
+// force, and [Progress] renews it. So neither a fault nor a slow machine uses it up.
 func (l *Ledger) Expect(ctx context.Context, p Promise, what fmt.Stringer, work func(context.Context)) {
-	ctx, cancel := context.WithCancel(ctx)
+	var progressed atomic.Bool
+	ctx, cancel := context.WithCancel(context.WithValue(ctx, progressKey{}, &progressed))
 	defer cancel()
 	done := make(chan struct{})
 	l.mu.Lock()
@@ -128,7 +129,9 @@ func (l *Ledger) Expect(ctx context.Context, p Promise, what fmt.Stringer, work 
 
 	const tick = 100 * time.Millisecond
 	for left := l.patience; !wait(done, tick); {
-		if !l.disturbed.Load() {
+		if progressed.Swap(false) {
+			left = l.patience
+		} else if !l.disturbed.Load() {
 			left -= tick
 		}
 		if left <= 0 && ctx.Err() == nil {
@@ -139,6 +142,15 @@ func (l *Ledger) Expect(ctx context.Context, p Promise, what fmt.Stringer, work 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.expected, done)
+}
+
+type progressKey struct{}
+
+// Progress says that the expected work that ctx belongs to has come a step nearer its end.
+func Progress(ctx context.Context) {
+	if progressed, ok := ctx.Value(progressKey{}).(*atomic.Bool); ok {
+		progressed.Store(true)
+	}
 }
 
 // Unfinished names expected work that has no more to say about itself.

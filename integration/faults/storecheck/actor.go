@@ -33,10 +33,13 @@ func (a actor) insist(ctx context.Context, call func() *op) (o *op) {
 	return o
 }
 
-func (a actor) record(o *op, call func() error) *op {
+func (a actor) record(ctx context.Context, o *op, call func() error) *op {
 	o.call = time.Now()
 	o.err = call()
 	o.ret = time.Now()
+	if o.err == nil || errors.Is(o.err, store.ErrConflict) {
+		ledger.Progress(ctx)
+	}
 	a.w.Ledger.Add("store: calls to "+string(o.kind), 1)
 
 	a.mu.Lock()
@@ -50,10 +53,10 @@ func (a actor) record(o *op, call func() error) *op {
 
 func (a actor) append(ctx context.Context, expected *int64) *op {
 	o := &op{kind: opAppend, expected: expected}
-	for range 1 + a.random.IntN(10) {
+	for range 1 + a.random.IntN(16) {
 		o.payloads = append(o.payloads, a.payload())
 	}
-	a.record(o, func() (err error) {
+	a.record(ctx, o, func() (err error) {
 		o.stored, err = a.client.Append(ctx, store.AppendRequest{Key: a.key, Events: o.payloads, ExpectedIndex: expected})
 		return err
 	})
@@ -75,7 +78,7 @@ func (a actor) read(ctx context.Context, cursor int64) *op {
 }
 
 func (a actor) replay(ctx context.Context, o *op, position *atomic.Int64) *op {
-	return a.record(o, func() error {
+	return a.record(ctx, o, func() error {
 		for e, err := range a.client.After(ctx, a.key, o.cursor, store.AfterOptions{Follow: o.kind == opFollow}) {
 			if err != nil {
 				return err
@@ -89,20 +92,20 @@ func (a actor) replay(ctx context.Context, o *op, position *atomic.Int64) *op {
 
 func (a actor) stat(ctx context.Context) *op {
 	o := &op{kind: opStat}
-	return a.record(o, func() (err error) {
+	return a.record(ctx, o, func() (err error) {
 		o.info, err = a.client.Stat(ctx, a.key)
 		return err
 	})
 }
 
 func (a actor) purge(ctx context.Context, through int64) *op {
-	return a.record(&op{kind: opPurge, cursor: through}, func() error { return a.client.Purge(ctx, a.key, through) })
+	return a.record(ctx, &op{kind: opPurge, cursor: through}, func() error { return a.client.Purge(ctx, a.key, through) })
 }
 
 func (a actor) seal(ctx context.Context) *op {
-	return a.record(&op{kind: opSeal}, func() error { return a.client.Seal(ctx, a.key) })
+	return a.record(ctx, &op{kind: opSeal}, func() error { return a.client.Seal(ctx, a.key) })
 }
 
 func (a actor) close(ctx context.Context) *op {
-	return a.record(&op{kind: opClose}, func() error { return a.client.CloseSession(ctx, a.key.SessionKey()) })
+	return a.record(ctx, &op{kind: opClose}, func() error { return a.client.CloseSession(ctx, a.key.SessionKey()) })
 }

@@ -29,7 +29,10 @@ func run(t *testing.T, patience time.Duration, wrap func(store.EventStore) store
 		t.Fatal(err)
 	}
 	defer func() { _ = s.Close() }()
-	w := storecheck.Workload{Seed: 1, Ledger: ledger.New(patience), Clients: []store.EventStore{wrap(s)}, Lanes: 1, Pause: time.Millisecond}
+	w := storecheck.Workload{
+		Seed: 1, Ledger: ledger.New(patience), Clients: []store.EventStore{wrap(s)},
+		Lanes: 1, Appends: 25, Pause: time.Millisecond,
+	}
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	var running sync.WaitGroup
 	running.Go(func() { w.Run(ctx, ctx) })

@@ -16,7 +16,6 @@ import (
 
 const (
 	writers      = 4 // every other one appends conditionally
-	appendsEach  = 25
 	maxFailures  = 2 // of a writer in a round; each one in doubt doubles porcupine's search
 	lateFollower = 5 // pauses before the second follower starts
 )
@@ -25,9 +24,9 @@ const (
 type round struct {
 	history
 
-	w      *Workload
-	random *rand.Rand
-	ended  time.Time
+	w            *Workload
+	random       *rand.Rand
+	began, ended time.Time
 
 	payloads atomic.Int64
 
@@ -61,7 +60,7 @@ func (r *round) run(ctx context.Context, phase func(context.Context)) (finished 
 		finished = ctx.Err() == nil
 	})
 	if r.ended = time.Now(); !finished && ctx.Err() == nil {
-		r.w.check(&r.history)
+		r.w.check(r)
 		_ = r.w.save(&r.history) // the violation stands without it
 	}
 	return finished
@@ -127,7 +126,7 @@ func (r *round) audit(ctx context.Context) {
 }
 
 func (a actor) write(ctx context.Context, conditional bool) {
-	for n, failures := 0, 0; n < appendsEach && failures < maxFailures && a.pause(ctx, 1); n++ {
+	for n, failures := 0, 0; n < a.w.Appends && failures < maxFailures && a.pause(ctx, 1); n++ {
 		var expected *int64
 		if conditional {
 			expected = new(a.acknowledged())
@@ -150,7 +149,7 @@ func (a actor) write(ctx context.Context, conditional bool) {
 
 // browse reads from anywhere: below the floor and past the end too.
 func (a actor) browse(ctx context.Context) {
-	for n := 0; n < appendsEach/3 && a.pause(ctx, 3); n++ {
+	for n := 0; n < a.w.Appends/3 && a.pause(ctx, 3); n++ {
 		a.stat(ctx)
 		a.read(ctx, int64(a.random.Float64()*float64(a.acknowledged()+4))-1)
 	}
@@ -158,11 +157,11 @@ func (a actor) browse(ctx context.Context) {
 
 // curtail purges, and in some rounds seals or closes under the writers' feet.
 func (a actor) curtail(ctx context.Context) {
-	for n := a.random.IntN(3); n > 0 && a.pause(ctx, appendsEach/4); n-- {
+	for n := a.random.IntN(3); n > 0 && a.pause(ctx, a.w.Appends/4); n-- {
 		// Only what is known to exist: a purge past the end is not idempotent.
 		a.purge(ctx, int64(a.random.Float64()*float64(a.acknowledged()+1))-1)
 	}
-	a.pause(ctx, appendsEach/2)
+	a.pause(ctx, a.w.Appends/2)
 	switch a.random.IntN(8) {
 	case 0:
 		a.seal(ctx)

@@ -34,6 +34,9 @@ type Workload struct {
 	Clients []store.EventStore // of one store
 	Lanes   int                // rounds at a time
 
+	// Appends is how many each of a round's writers makes.
+	Appends int
+
 	// Pause is the mean time between a writer's calls.
 	Pause time.Duration
 
@@ -42,6 +45,10 @@ type Workload struct {
 
 	// Rest is how long a round's events are exposed to faults before they are audited.
 	Rest time.Duration
+
+	// Retention, unless zero, is the store's shortest lifetime. A round that a
+	// slow machine has stretched beyond it is not checked.
+	Retention time.Duration
 
 	// Abandon leaves half of the sessions to expire instead of closing them.
 	Abandon bool
@@ -69,12 +76,12 @@ func (w *Workload) runLane(ctx, stop context.Context, lane int) {
 	for n, start := 0, time.Now(); ctx.Err() == nil && (stop.Err() == nil || len(resting) > 0); {
 		if len(resting) > 0 && (stop.Err() != nil || time.Since(resting[0].ended) > w.Rest) {
 			if r := resting[0]; r.run(ctx, r.audit) {
-				w.check(&r.history)
+				w.check(r)
 			}
 			resting = slices.Delete(resting, 0, 1)
 			continue
 		}
-		r := &round{w: w, random: fork(random)}
+		r := &round{w: w, random: fork(random), began: time.Now()}
 		r.key = store.Key{Session: fmt.Sprintf("round-%d-%d", lane, n), Stream: "events"}
 		if r.run(ctx, r.race) {
 			resting = append(resting, r)
@@ -84,7 +91,12 @@ func (w *Workload) runLane(ctx, stop context.Context, lane int) {
 	}
 }
 
-func (w *Workload) check(h *history) {
+func (w *Workload) check(r *round) {
+	if w.Retention != 0 && r.ended.Sub(r.began) >= w.Retention {
+		w.Ledger.Add("store: histories that outlasted retention, not checked", 1)
+		return
+	}
+	h := &r.history
 	h.ops = slices.DeleteFunc(h.ops, func(o *op) bool {
 		unchecked := w.Unconfirmed != nil && o.change() == nil && w.Unconfirmed(o.call, o.ret)
 		if unchecked {
