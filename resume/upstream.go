@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"regexp"
@@ -114,7 +115,8 @@ func (h *Handler) send(ctx context.Context, in *request, at home, out outbound) 
 }
 
 func (out outbound) build(ctx context.Context, in *request, at home) *http.Request {
-	req := in.Clone(context.WithValue(ctx, instanceKey{}, at.Instance))
+	req := in.WithContext(context.WithValue(ctx, instanceKey{}, at.Instance))
+	req.Header, req.URL = maps.Clone(in.Header), new(*in.URL)
 	req.Method, req.Body, req.ContentLength, req.TransferEncoding = out.method, http.NoBody, int64(len(out.body)), nil
 	header := req.Header
 	header.Del("Content-Length")

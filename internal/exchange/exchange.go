@@ -107,6 +107,10 @@ func (r *Response) run(h http.Handler, req *http.Request) {
 
 // wait returns nil when there may be something new to read.
 func (r *Response) wait() error {
+	if len(r.readable) > 0 {
+		<-r.readable // without the cost of a timer
+		return nil
+	}
 	var silence <-chan time.Time
 	if r.idle > 0 {
 		t := time.NewTimer(r.idle)

@@ -41,7 +41,17 @@ func NewProxy(
 	fail func(http.ResponseWriter, *http.Request, error),
 ) *httputil.ReverseProxy {
 	return &httputil.ReverseProxy{
-		Transport: transport, Rewrite: rewrite, ErrorHandler: fail,
+		Transport: transport, ErrorHandler: fail,
+		Rewrite: func(r *httputil.ProxyRequest) {
+			// The proxy wraps the body, which hides that it is in memory, and the
+			// transport would then send it in a packet of its own.
+			if r.Out.Body != nil && r.Out.GetBody != nil {
+				if body, err := r.Out.GetBody(); err == nil {
+					r.Out.Body = body
+				}
+			}
+			rewrite(r)
+		},
 		BufferPool: &buffers{},
 		ErrorLog:   slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
 	}
@@ -61,7 +71,7 @@ func Cause(err error) error {
 }
 
 // Each open stream holds one buffer, and the default is 32 KiB.
-type buffer [8 << 10]byte
+type buffer [2 << 10]byte
 
 type buffers struct{ pool sync.Pool }
 

@@ -26,7 +26,7 @@ type Event struct {
 }
 
 const (
-	minBuffer = 2 << 10
+	minBuffer = 512
 	maxBuffer = 64 << 10
 	bom       = "\xef\xbb\xbf"
 
@@ -62,7 +62,7 @@ func (r *Reader) Read() ([]Event, error) {
 	r.feed(r.buf[:n])
 	// Most streams are quiet, so only a busy one earns a larger buffer.
 	if n == len(r.buf) && n < maxBuffer {
-		r.buf = make([]byte, 2*n)
+		r.buf = make([]byte, min(4*n, maxBuffer))
 	}
 	events := r.done
 	r.done = nil
@@ -80,8 +80,13 @@ func (r *Reader) feed(chunk []byte) {
 			r.extend(chunk)
 			return
 		}
-		r.extend(chunk[:end])
-		r.endLine()
+		if line := chunk[:end]; r.midLine || len(line) > r.limit {
+			r.extend(line)
+			r.endLine(r.line)
+		} else {
+			r.midLine = len(line) > 0
+			r.endLine(line) // a whole line is parsed where it lies
+		}
 		r.afterCR = chunk[end] == '\r'
 		chunk = chunk[end+1:]
 	}
@@ -115,8 +120,8 @@ func (r *Reader) overflow() {
 	r.block, r.line, r.skipping = Event{}, nil, true
 }
 
-func (r *Reader) endLine() {
-	line, blank := r.line, !r.midLine
+func (r *Reader) endLine(line []byte) {
+	blank := !r.midLine
 	if !r.started {
 		line = bytes.TrimPrefix(line, []byte(bom))
 	}
