@@ -95,7 +95,10 @@ func (e *Engine) Close() error {
 func (e *Engine) Ping(context.Context) error {
 	e.mu.RLock()
 	defer e.mu.RUnlock()
-	return e.failed
+	if e.failed != nil {
+		return e.failed
+	}
+	return e.medium.Ping()
 }
 
 // now never goes back, so that nothing that has expired returns.

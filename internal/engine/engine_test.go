@@ -29,6 +29,7 @@ func (m *stubMedium) Commit(*Changes) error {
 }
 
 func (*stubMedium) Load([]Ref, []store.Event) error { return nil }
+func (*stubMedium) Ping() error                     { return nil }
 func (*stubMedium) Syncs() bool                     { return true }
 func (*stubMedium) Backlog() bool                   { return false }
 func (*stubMedium) Close() error                    { return nil }

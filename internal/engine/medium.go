@@ -14,6 +14,9 @@ type Medium interface {
 	// during a Commit, but never for a record that the commit drops.
 	Load(refs []Ref, events []store.Event) error
 
+	// Ping reports a fault that fails every Load and Commit.
+	Ping() error
+
 	// Syncs reports whether a Commit waits for a disk, and so is worth sharing.
 	Syncs() bool
 

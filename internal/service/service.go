@@ -35,7 +35,7 @@ func (s *service) description() *grpc.ServiceDesc {
 	desc := pb.EventStoreService_ServiceDesc
 	desc.Methods = slices.Clone(desc.Methods)
 	for i, method := range desc.Methods {
-		desc.Methods[i].Handler = func(srv any, ctx context.Context, decode func(any) error, next grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature
+		desc.Methods[i].Handler = func(srv any, ctx context.Context, decode func(any) error, next grpc.UnaryServerInterceptor) (any, error) {
 			return method.Handler(srv, ctx, func(m any) error {
 				var req wire.Request
 				req.Message, _ = m.(proto.Message)

@@ -22,17 +22,19 @@ const (
 	// whatever they hold.
 	BatchBytes = MaxBatchElements * dataFraming
 
-	// A fixed stream window bounds what a stalled reader leaves buffered.
+	// StreamWindow is fixed, which bounds what a stalled reader leaves buffered.
 	StreamWindow = 1 << 20
-	ConnWindow   = 16 << 20
+	// ConnWindow is shared by the streams of a connection.
+	ConnWindow = 16 << 20
 
 	// SocketBuffer lets a batch or a page cross in a system call or two. A
 	// connection borrows it only while it is busy.
 	SocketBuffer = 128 << 10
 
-	// Either side pings a silent connection, and drops it if that goes unanswered.
+	// PingInterval is the silence after which a connection is pinged.
 	PingInterval = 10 * time.Second
-	PingTimeout  = 5 * time.Second
+	// PingTimeout is how long it then has to answer.
+	PingTimeout = 5 * time.Second
 
 	// MinPingInterval is the fastest that the daemon lets a client ping.
 	MinPingInterval = PingInterval / 2

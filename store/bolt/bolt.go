@@ -67,5 +67,5 @@ func openMedium(path string, e *engine.Engine) (*medium, error) {
 	if err := db.Sync(); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	return &medium{db: db, runway: runway{file: file}, state: found.state, txid: found.txid, garbage: found.garbage}, nil
+	return &medium{db: db, file: file, state: found.state, txid: found.txid, garbage: found.garbage}, nil
 }

@@ -145,3 +145,30 @@ func TestDamageAfterOpenIsNotServed(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+// bbolt would panic while holding a lock that every later call needs.
+func TestLostHeadersFailEveryCall(t *testing.T) {
+	for name, damage := range map[string]func(*os.File) error{
+		"emptied":  func(f *os.File) error { return f.Truncate(0) },
+		"one left": func(f *os.File) error { return f.Truncate(4096) },
+		"zeroed":   func(f *os.File) error { _, err := f.Write(make([]byte, 2*4096)); return err },
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := tempPath(t)
+			s := open(t, path, store.Config{})
+			req := fill(t, s, "", 1)[0]
+			f, err := os.OpenFile(path, os.O_WRONLY, 0)
+			must(t, err)
+			must(t, errors.Join(damage(f), f.Close()))
+			for range 2 {
+				_, readErr := dump(s)
+				_, appendErr := s.Append(t.Context(), req)
+				for _, err := range []error{readErr, appendErr, s.Ping(t.Context())} {
+					if !errors.Is(err, store.ErrCorrupt) {
+						t.Fatalf("got %v", err)
+					}
+				}
+			}
+		})
+	}
+}

@@ -12,6 +12,9 @@ import (
 
 // Load copies the payloads out, so that a slow reader holds no transaction.
 func (m *medium) Load(refs []engine.Ref, events []store.Event) error {
+	if err := m.Ping(); err != nil {
+		return err
+	}
 	engine.Buffers(refs, events)
 	return guard(func() error {
 		return m.db.View(func(tx *bbolt.Tx) error {

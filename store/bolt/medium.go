@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -25,10 +26,24 @@ const reclaimStep = 1024
 // medium implements [engine.Medium]. Only Load runs outside the committer.
 type medium struct {
 	db      *bbolt.DB
+	file    *os.File
 	runway  runway
 	state   state
 	txid    int
 	garbage []engine.Ref
+}
+
+// Ping comes before every transaction. Without a readable header bbolt panics
+// while it holds a lock, and all later calls would hang.
+func (m *medium) Ping() error {
+	// The second header shows that both are mapped, unless it is being written.
+	if readHeader(m.file, 1) != nil {
+		return nil
+	}
+	if info, err := m.file.Stat(); err == nil && info.Size() >= 2*pageSize && readHeader(m.file, 0) != nil {
+		return nil
+	}
+	return fmt.Errorf("%w: the file has lost its header pages", store.ErrCorrupt)
 }
 
 func (*medium) Syncs() bool { return true }
@@ -38,6 +53,9 @@ func (m *medium) Backlog() bool { return len(m.garbage) > 0 }
 func (m *medium) Close() error { return m.db.Close() }
 
 func (m *medium) Commit(c *engine.Changes) error {
+	if err := m.Ping(); err != nil {
+		return err
+	}
 	b, _ := spareBatches.Get().(*batch)
 	defer spareBatches.Put(b)
 	b.encode(c)
@@ -46,7 +64,7 @@ func (m *medium) Commit(c *engine.Changes) error {
 
 	err := guard(func() error {
 		return m.db.Update(func(tx *bbolt.Tx) error {
-			m.runway.extend(tx.Size())
+			m.runway.extend(m.file, tx.Size())
 			w := logWriter{bucket: tx.Bucket([]byte(logBucket)), records: &next.records}
 			w.bucket.FillPercent = 1 // nothing is ever inserted between two keys
 			for _, p := range b.puts {
@@ -74,7 +92,7 @@ func (m *medium) Commit(c *engine.Changes) error {
 
 // explain maps a failed commit to what it means for the caller.
 func (m *medium) explain(err error) error {
-	if txid, viewErr := currentTxid(m.db); viewErr != nil || txid != m.txid {
+	if !m.unchanged() {
 		// The header was written but not synced, or the file is no longer mapped.
 		return fmt.Errorf("%w: commit: %w", store.ErrOutcomeUnknown, err)
 	}
@@ -85,6 +103,15 @@ func (m *medium) explain(err error) error {
 		return fmt.Errorf("%w: commit: %w", store.ErrFull, err)
 	}
 	return fmt.Errorf("%w: commit: %w", store.ErrUnavailable, err)
+}
+
+// unchanged reports whether the file is known to end with the last good commit.
+func (m *medium) unchanged() bool {
+	if m.Ping() != nil {
+		return false
+	}
+	txid, err := currentTxid(m.db)
+	return err == nil && txid == m.txid
 }
 
 // noRoom goes by the text, because bbolt does not wrap the error of growing its file.

@@ -95,7 +95,8 @@ func (c *pageChecker) read(id uint64, depth int) ([]byte, error) {
 	if id < 2 || id >= uint64(len(c.seen)) || depth == maxDepth {
 		return nil, damagedPage(id)
 	}
-	page := append(c.buffers[depth][:0], make([]byte, pageSize)...)
+	page := c.buffers[depth]
+	page = append(page[:0], make([]byte, pageSize)...)
 	if _, err := c.file.ReadAt(page, int64(id)*pageSize); err != nil {
 		return nil, err
 	}

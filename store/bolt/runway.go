@@ -14,25 +14,24 @@ const (
 // It runs at the start of a transaction and writes only past the pages that bbolt has
 // handed out, so no commit depends on it.
 type runway struct {
-	file *os.File
 	used int64 // the end of the pages in use, last time
 	end  int64 // of the zeros
 }
 
-func (r *runway) extend(used int64) {
+func (r *runway) extend(file *os.File, used int64) {
 	growth := used - r.used
 	// Large commits would gain little, and have all their bytes written twice.
 	if r.used = used; growth == 0 || growth > runwayBytes/32 || r.end-used > runwayBytes/32 {
 		return
 	}
-	info, err := r.file.Stat()
+	info, err := file.Stat()
 	if err != nil {
 		return
 	}
 	zeros, limit := make([]byte, zeroChunk), min(used+runwayBytes, info.Size())
 	for r.end = max(r.end, used); r.end < limit && err == nil; {
 		var n int
-		n, err = r.file.WriteAt(zeros[:min(zeroChunk, limit-r.end)], r.end) // a commit will report a full disk
+		n, err = file.WriteAt(zeros[:min(zeroChunk, limit-r.end)], r.end) // a commit will report a full disk
 		r.end += int64(n)
 	}
 }

@@ -81,6 +81,8 @@ func (m *medium) Load(refs []engine.Ref, events []store.Event) error {
 	return nil
 }
 
+func (*medium) Ping() error { return nil }
+
 func (*medium) Syncs() bool { return false }
 
 func (*medium) Backlog() bool { return false }
