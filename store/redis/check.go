@@ -101,7 +101,7 @@ func (b *backend) warn(ctx context.Context, node *goredis.Client, info map[strin
 	if replicas, err := strconv.Atoi(info["Replication"]["connected_slaves"]); err == nil {
 		switch wait := b.opts.WaitReplicas; {
 		case replicas < wait:
-			log.WarnContext(ctx, "Redis has fewer replicas than writes wait for, so writes and replays will fail", "replicas", replicas, "wait", wait)
+			log.WarnContext(ctx, "Redis has fewer replicas than writes wait for, so reads and writes will fail", "replicas", replicas, "wait", wait)
 		case replicas > 0 && wait == 0:
 			log.WarnContext(ctx, "writes do not wait for Redis's replicas, so a failover can lose acknowledged events")
 		}

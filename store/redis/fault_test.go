@@ -110,11 +110,12 @@ func TestPausedReplicaHoldsBackWritersAndReaders(t *testing.T) {
 	send(t, direct, req)
 	opts.Timeout = 3 * time.Second
 	impatient := open(t, opts, store.Config{})
-	var closed, replayed error
+	var closed, replayed, described error
 	var shown []string
 	var wg sync.WaitGroup
 	wg.Go(func() { closed = impatient.CloseSession(t.Context(), store.SessionKey{Session: "other"}) })
 	wg.Go(func() { shown, replayed = replay(t, impatient, key("s"), 0, 0) })
+	wg.Go(func() { _, described = impatient.Stat(t.Context(), key("s")) })
 	appended := store.AppendBatch(t.Context(), impatient, []store.AppendRequest{req, request(key("other"), "x")})
 	wg.Wait()
 	fails(t, appended[0].Err, store.ErrOutcomeUnknown)
@@ -125,7 +126,8 @@ func TestPausedReplicaHoldsBackWritersAndReaders(t *testing.T) {
 	// been shown this one would skip.
 	equal(t, "events shown before a replica had them", len(shown), 0)
 	fails(t, replayed, store.ErrUnavailable)
-	_, err := s.Stat(t.Context(), key("s"))
+	fails(t, described, store.ErrUnavailable)
+	_, _, err := s.ListStreams(t.Context(), key("s").SessionKey(), store.Page{})
 	ok(t, err)
 
 	r.Nodes[1].Resume()

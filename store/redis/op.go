@@ -31,9 +31,10 @@ const (
 // writes reports whether the caller relies on what the operation stores.
 func (c opcode) writes() bool { return c < opRead }
 
-// awaitsReplicas reports whether the answer must outlast a failover. That includes a
-// read: an event that no replica has may give way to another, which the reader would skip.
-func (c opcode) awaitsReplicas() bool { return c <= opRead }
+// awaitsReplicas reports whether the answer must outlast a failover. That includes
+// whatever a cursor comes from: an event that no replica has may give way to another,
+// which the cursor would skip.
+func (c opcode) awaitsReplicas() bool { return c < opListStreams }
 
 // op is one operation for the script. Running it twice does no harm.
 type op struct {
