@@ -2,6 +2,7 @@ package resume
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -21,6 +22,7 @@ type session struct {
 
 	restoring  chan struct{} // holds a token while a request here is restoring
 	acceptance acceptance
+	admitted   atomic.Pointer[admission]
 }
 
 func (h *Handler) newSession(id string) *session {
@@ -57,12 +59,34 @@ func (h *Handler) enter(ctx context.Context, in *request, id string) (s *session
 			s = other
 		}
 	}
-	if err := h.admit(s.state.Load().Owner, id, caller); err != nil {
+	if err := s.admit(in, caller); err != nil {
 		h.log.warn("session refused to a caller", id, err)
 		return nil, errNoSession
 	}
-	in.credential = h.credentialOf(in, id)
 	return s, nil
+}
+
+// admission spares the next request with the same credential its two digests.
+type admission struct {
+	fingerprint [sha256.Size]byte
+	credential  digest
+}
+
+// admit checks that the caller is the owner, and sets the request's credential.
+func (s *session) admit(in *request, caller Caller) error {
+	h := s.h
+	fingerprint := sha256.Sum256([]byte(caller.ID + "\x00" + in.URL.RawQuery))
+	// Only the default caller's id is the whole credential.
+	if last := s.admitted.Load(); h.caller == nil && last != nil && last.fingerprint == fingerprint {
+		in.credential = last.credential
+		return nil
+	}
+	if err := h.admit(s.state.Load().Owner, s.id, caller); err != nil {
+		return err
+	}
+	in.credential = h.credentialOf(in, s.id)
+	s.admitted.Store(&admission{fingerprint, in.credential})
+	return nil
 }
 
 // refresh reads the changes that this replica has not seen.

@@ -44,6 +44,7 @@ redis:// or streamd:// store can stand behind a load balancer with no affinity.`
 			if err != nil {
 				return err
 			}
+			paceGC()
 			return f.run(ctx, func(s *server, ready func()) error {
 				pool, err := upstream.New(ctx, upstream.Config{Targets: targets, Logger: s.log, TrustForwarded: f.trustForwarded})
 				if err != nil {

@@ -122,7 +122,7 @@ func envelope(object gjson.Result, raw []byte) (Message, error) {
 	ambiguous := false
 	object.ForEach(func(key, value gjson.Result) bool {
 		for i, name := range names {
-			if strings.EqualFold(key.Str, name) {
+			if len(key.Str) >= len(name) && strings.EqualFold(key.Str, name) {
 				ambiguous = key.Str != name || members[i].Exists()
 				members[i] = value
 			}
