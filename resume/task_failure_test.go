@@ -219,3 +219,44 @@ func TestTaskStoredFormat(t *testing.T) {
 	written := must(c.store.Stat(t.Context(), taskStream(client.Start("work", taskJob("x"))))).Options.Attrs
 	equal(t, "attributes", fmt.Sprint(slices.Sorted(maps.Keys(written)), written["format"], written["scopes"]), "[caller format scopes]1read\nwrite")
 }
+
+func TestTaskWithALargeResult(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.config.SessionBytes = 1 << 20
+	c.script(taskScript(func(_ *http.Request, body gjson.Result) string {
+		return `{"content":[{"text":"` + strings.Repeat("<", int(body.Get("params.arguments.size").Int())) + `"}]}`
+	}))
+	client := c.taskClient(c.start(taskAlways))
+	equal(t, "size", len(taskText(client.Await(client.Start("work", `{"size":900000}`), "completed"))), 900000)
+	unfit := client.Await(client.Start("work", `{"size":2000000}`), "failed")
+	equal(t, "message", unfit.Get("error.message").Str, "the store did not take the task's next step; the request may have run")
+}
+
+func TestTaskOfAServerThatIsGoneIsNotDenied(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	late, owner := make(chan struct{}), make(chan int, 1)
+	c.server = func() http.Handler {
+		instance := len(c.upstreams)
+		return taskScript(func(_ *http.Request, body gjson.Result) string {
+			if body.Get("method").Str != "tools/call" {
+				return `{"code":-32602,"message":"not mine"}`
+			}
+			owner <- instance
+			<-late
+			return `{"resultType":"task","taskId":"own","status":"working"}`
+		})
+	}
+	c.addUpstream()
+	c.addUpstream()
+	r := c.start(taskSoon)
+	client := c.taskClient(r)
+	id := client.Start("late", `{}`)
+	close(late)
+	mcptest.Eventually(t, "the server's task is stored", func() bool { return r.RunningTasks() == 0 })
+	client.About("tasks/get", id).Expect("error(1,-32602)")
+	kill(c.upstreams[<-owner])
+	client.About("tasks/get", id).Want(http.StatusBadGateway)
+	client.About("tasks/get", "own").Want(http.StatusBadGateway)
+}

@@ -1,10 +1,13 @@
 package resume_test
 
 import (
+	"bytes"
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +17,7 @@ import (
 	"github.com/mcp-streamd/streamd/internal/task/tasktest"
 	"github.com/mcp-streamd/streamd/resume"
 	"github.com/mcp-streamd/streamd/store"
+	"github.com/mcp-streamd/streamd/store/memory"
 )
 
 var (
@@ -160,9 +164,34 @@ func TestTaskHasOneTerminalState(t *testing.T) {
 	equal(t, "ends", c.observed(resume.KindTaskEnd, resume.OutcomeOK)+c.observed(resume.KindTaskEnd, resume.OutcomeCancelled), races)
 }
 
+// taskRace holds the claims on a task's first round until there are enough to race.
+type taskRace struct {
+	store.EventStore
+
+	missing atomic.Int64
+	begun   chan struct{}
+}
+
+func (s *taskRace) Append(ctx context.Context, req store.AppendRequest) (store.AppendResult, error) {
+	if bytes.Contains(req.Events[0], []byte(`"working","round":1`)) {
+		if s.missing.Add(-1) == 0 {
+			close(s.begun)
+		}
+		select {
+		case <-s.begun:
+		case <-ctx.Done():
+		}
+	}
+	return s.EventStore.Append(ctx, req)
+}
+
 func TestTaskInputOutlivesItsReplica(t *testing.T) {
 	t.Parallel()
 	inBothModes(t, func(t *testing.T, c *cluster) {
+		race := &taskRace{EventStore: must(memory.New(store.Config{})), begun: make(chan struct{})}
+		t.Cleanup(func() { _ = race.Close() })
+		race.missing.Store(4)
+		c.store = race
 		tools := c.taskTools()
 		first := c.start(taskAlways)
 		a, b, d := c.taskClient(first), c.taskClient(c.start(taskAlways)), c.taskClient(c.start(taskAlways))
@@ -175,7 +204,7 @@ func TestTaskInputOutlivesItsReplica(t *testing.T) {
 		equal(t, "keys", taskKeys(d.Task(id)), `["b"]`)
 		// Each of these is the last response, and only one may continue the call.
 		var group sync.WaitGroup
-		for _, client := range []tasktest.Client{b, d, b, d, b, d} {
+		for _, client := range []tasktest.Client{b, d, b, d} {
 			group.Go(func() {
 				raw, body := client.Prepare("tasks/update", id, `"taskId":"`+id+`","inputResponses":{"a":{"action":"cancel"},"b":{"action":"decline"}}`)
 				if r, err := raw.Try(http.MethodPost, body); err != nil || r.Status != http.StatusOK {
