@@ -2,6 +2,8 @@ package integration
 
 import (
 	"encoding/json"
+	"errors"
+	"io"
 	"strings"
 	"testing"
 
@@ -86,6 +88,10 @@ func TestCLIKeepsTextAsText(t *testing.T) {
 	if out := c.ok("", "after", id, id, "--json"); !strings.Contains(out, `"data":"two\nlines"`) || !strings.Contains(out, `"data_base64":"/wA="`) {
 		t.Errorf("--json printed %s", out)
 	}
+	c.ok("", "append", "c1", "", "\u009b2J©")
+	if out := c.ok("", "after", "c1", "", "--json") + c.ok("", "export"); strings.Count(out, `"\u009b2J©"`) != 2 {
+		t.Errorf("a control is raw in %q", out)
+	}
 	for _, args := range [][]string{{"ls"}, {"ls", id}, {"stat", id}, {"stat", id, id}} {
 		if out := c.ok("", args...); strings.Contains(out, "\x1b") || !strings.Contains(out, `"a\x1b[2J\nb"`) {
 			t.Errorf("%q printed %q", args, out)
@@ -133,6 +139,8 @@ func TestCLIRefusesBadSettings(t *testing.T) {
 		{"frobnicate", 2, "unknown command"},
 		{"after s", 2, "Usage: streamd after SESSION STREAM"},
 		{"ls --addr localhost", 1, "host:port"},
+		{"ls --addr :secret@127.0.0.1:1", 1, "streamd://:TOKEN@"},
+		{"ls --addr 127.0.0.1:1 --token “quoted”", 1, "ASCII"},
 		{"serve --event-ttl 0", 2, "at least 1ms"},
 		{"serve --event-ttl 7d", 2, "168h"},
 		{"serve --session-bytes lots", 2, "512MiB"},
@@ -150,4 +158,62 @@ func TestCLIRefusesBadSettings(t *testing.T) {
 	failsWith(t, streamd.Run(t, "", "serve", "--listen", daemon.Addr), 1, "choose another address")
 	daemon.Stop()
 	failsWith(t, cliFor(t, daemon).run("", "ls"), 5, "streamd serve")
+}
+
+func TestCLIAppendsUTF16AsText(t *testing.T) {
+	t.Parallel()
+	c := cliFor(t, streamd.Start(t, "serve"))
+	c.ok("\xff\xfe\xe9\x00\r\x00\n\x00b\x00\r\x00\n\x00", "append", "s", "")
+	c.prints("é\nb\n", "after", "s", "")
+}
+
+func TestCLITakesATenantAsATokenFileSpellsIt(t *testing.T) {
+	t.Parallel()
+	c := cliFor(t, streamd.Start(t, "serve"))
+	c.ok("", "append", "s", "", "unnamed's")
+	c.ok("", "append", "s", "", "acme's", "--tenant", "acme")
+	c.prints("unnamed's\n", "after", "s", "", "--tenant", "-")
+	for tenant, want := range map[string]int{"-": 1, "acme": 1, "*": 2} {
+		if out := c.ok("", "export", "--tenant", tenant); strings.Count(out, `'s"`) != want {
+			t.Errorf("--tenant %s exported %s", tenant, out)
+		}
+	}
+}
+
+// spawnWithInput starts a command that is still waiting for more after input.
+func spawnWithInput(t *testing.T, input string, args ...string) (*testproc.Process, io.WriteCloser) {
+	t.Helper()
+	cmd := streamd.Command(args...)
+	stdin, err := cmd.StdinPipe()
+	must(t, err)
+	p := testproc.Spawn(t, cmd)
+	_, err = io.WriteString(stdin, input)
+	must(t, err)
+	return p, stdin
+}
+
+func TestCLIAppendKeepsCountingWhenItsStreamIsLost(t *testing.T) {
+	t.Parallel()
+	daemon := streamd.Start(t, "serve", "--store", "memory:", "--listen", fixedAddr(t))
+	c := cliFor(t, daemon)
+	writer, stdin := spawnWithInput(t, "0\n", "append", "s", "", "--addr", daemon.Addr)
+	testproc.Eventually(t, "the first line", func() bool { return c.run("", "after", "s", "").Stdout == "0\n" })
+	daemon.Stop()
+	daemon.Restart()
+	_, err := io.WriteString(stdin, "1\n")
+	must(t, errors.Join(err, stdin.Close()))
+	writer.Wait()
+	c.prints("1\n", "after", "s", "", "--index", "0")
+}
+
+func TestCLIImportStopsAtASignal(t *testing.T) {
+	t.Parallel()
+	from, to := cliFor(t, streamd.Start(t, "serve")), streamd.Start(t, "serve")
+	from.ok("", "append", "s", "", "x")
+	export := from.ok("", "export")
+	importer, _ := spawnWithInput(t, export[:strings.Index(export, `{"end"`)], "import", "--addr", to.Addr)
+	testproc.Eventually(t, "the session", func() bool { return cliFor(t, to).ok("", "ls") != "" })
+	if code := importer.Stop(); code != 130 {
+		t.Errorf("it exited with %d", code)
+	}
 }

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -21,6 +22,9 @@ func replays(t *testing.T, daemon *testproc.Process) []string {
 	var lines []string
 	for session, err := range store.Sessions(ctx, c, store.Scope{AllTenants: true}) {
 		must(t, err)
+		if session.Key.Session == "streamd:leases" { // heartbeats, which expire as the test runs
+			continue
+		}
 		lines = append(lines, fmt.Sprintf("%q closed=%v %v %v", session.Key, session.Closed, session.Created, session.Active))
 		if session.Closed {
 			continue
@@ -139,4 +143,25 @@ func TestExportResumesCheckVerifiesAndCompactShrinks(t *testing.T) {
 	daemon.Stop()
 	must(t, os.Truncate(file, 1<<20))
 	failsWith(t, streamd.Run(t, "", "check", file), 1, "corrupt")
+}
+
+func TestARestoredBackupRefusesCursorsFromItsFuture(t *testing.T) {
+	t.Parallel()
+	lost, restored := cliFor(t, streamd.Start(t, "serve")), cliFor(t, streamd.Start(t, "serve"))
+	epoch := func(c cli, stream string) string {
+		var info struct{ Epoch string }
+		must(t, json.Unmarshal([]byte(c.ok("", "stat", "s", stream, "--json")), &info))
+		return info.Epoch
+	}
+	lost.ok("a\n"+strings.Repeat("\n", store.MaxBatchEvents), "append", "s", "open")
+	lost.ok("a\n", "append", "s", "sealed", "--seal")
+	backup := lost.ok("", "export")
+	cursor := strings.TrimSpace(lost.ok("b\n", "append", "s", "open"))
+
+	restored.ok(backup, "import", "--new-epochs")
+	restored.ok("c\nd\n", "append", "s", "open")
+	restored.ok(backup, "import", "--new-epochs")
+	failsWith(t, restored.run("", "after", "s", "open", "--index", cursor, "--epoch", epoch(lost, "open")), 3, "epoch")
+	restored.prints("a\n"+strings.Repeat("\n", store.MaxBatchEvents)+"c\nd\n", "after", "s", "open")
+	restored.prints("a\n", "after", "s", "sealed", "--epoch", epoch(lost, "sealed"))
 }

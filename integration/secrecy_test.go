@@ -170,6 +170,9 @@ func wantEncrypted(t *testing.T, stored string) {
 	if !strings.Contains(stored, sessionMarker) {
 		t.Error("this is not what was stored: ids are not encrypted, and none is there")
 	}
+	if !strings.Contains(stored, "\x00sd\x01\x02k1") {
+		t.Error("no encrypted event is there, so a clear one would not be found either")
+	}
 	for _, secret := range []string{payloadMarker, tokenMarker, credentialMarker} {
 		if strings.Contains(stored, secret) {
 			t.Errorf("the store holds %s", secret)

@@ -66,7 +66,11 @@ func (a *appender) append(ctx context.Context, events [][]byte, seal bool) error
 	if len(events) == 0 && !seal {
 		return nil
 	}
-	res, err := a.store.Append(ctx, store.AppendRequest{Key: a.key, Events: events, Seal: seal})
+	req := store.AppendRequest{Key: a.key, Events: events, Seal: seal}
+	if a.Last != nil {
+		req.MinIndex = *a.Last + 1 // so that no index is used twice if the stream is lost meanwhile
+	}
+	res, err := a.store.Append(ctx, req)
 	if err == nil && len(events) > 0 {
 		a.Count, a.Last, a.Epoch = a.Count+len(events), new(res.Index+int64(len(events))-1), res.Epoch
 	}
@@ -98,7 +102,6 @@ func (a *appender) appendLines(ctx context.Context, in io.Reader) error {
 
 func readLines(in io.Reader, batches chan<- [][]byte) error {
 	const batchBytes = 64 << 10
-	const bom = "\ufeff"
 	errTooLong := fmt.Errorf("%w: an event may be %d bytes (16 MiB)", store.ErrLimit, store.MaxEventBytes)
 
 	var batch [][]byte
@@ -110,14 +113,11 @@ func readLines(in io.Reader, batches chan<- [][]byte) error {
 		batch, size = nil, 0
 	}
 	defer flush()
-	scanner := bufio.NewScanner(flushBeforeRead{in, flush})
-	scanner.Buffer(make([]byte, batchBytes), store.MaxEventBytes+len(bom+"\r\n"))
+	scanner := bufio.NewScanner(flushBeforeRead{textfile.NewReader(in), flush})
+	scanner.Buffer(make([]byte, batchBytes), store.MaxEventBytes+len("\r\n"))
 	scanner.Split(textfile.ScanLines())
-	for first := true; scanner.Scan(); first = false {
+	for scanner.Scan() {
 		line := scanner.Bytes()
-		if first {
-			line = bytes.TrimPrefix(line, []byte(bom))
-		}
 		if len(line) > store.MaxEventBytes {
 			return errTooLong
 		}

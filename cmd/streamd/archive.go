@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,10 +27,11 @@ Lines, while the daemon goes on serving. The export holds payloads in the clear.
   streamd export --addr old:7420 | streamd import --addr new:7420`,
 		Args: cobra.NoArgs,
 	}
-	cmd.Flags().StringVar(&path, "resume", "", "write to this `file`, continuing the export that it holds, if any")
+	cmd.Flags().StringVar(&path, "resume", "", "write to this `file`, continuing the interrupted export that it holds, if any")
 	return withDaemon(cmd, func(ctx context.Context, r remote, _ []string) (err error) {
 		p := newProgress("exported")
-		x, file := &archive.Exporter{Store: r, Scope: r.scope(), Progress: p.update}, os.Stdout
+		p.terminal = p.terminal && (path != "" || !isTerminal(os.Stdout))
+		x, file := &archive.Exporter{Store: r, Scope: r.scope, Progress: p.update}, os.Stdout
 		if path != "" {
 			if file, err = reopenExport(x, path); err != nil {
 				return fmt.Errorf("resume %s: %w", path, err)
@@ -38,8 +40,9 @@ Lines, while the daemon goes on serving. The export holds payloads in the clear.
 		}
 		out := bufio.NewWriterSize(file, 64<<10)
 		totals, err := x.Export(ctx, out)
-		p.finish(totals)
-		return errors.Join(err, out.Flush())
+		err = cmp.Or(err, out.Flush())
+		p.finish(totals, err)
+		return err
 	})
 }
 
@@ -62,15 +65,20 @@ func reopenExport(x *archive.Exporter, path string) (*os.File, error) {
 }
 
 func importCommand() *cobra.Command {
+	var newEpochs bool
 	cmd := &cobra.Command{
 		Use:   "import < FILE",
 		Short: "Read an export into a running store",
 		Long: `Read an export into a running store, keeping indexes, epochs, seals and times.
 What the store already has is skipped, so run it again to resume. Retention
 counts from the original times: to restore an old export, start the daemon with
-an --event-ttl and a --session-ttl that cover its age.`,
-		Example: "  streamd import < backup.jsonl",
-		Args:    cobra.NoArgs,
+an --event-ttl and a --session-ttl that cover its age.
+
+A backup is older than what readers have seen, and its unsealed streams will use
+indexes again. Restore one with --new-epochs, so that those readers get an error.`,
+		Example: `  streamd import < export.jsonl
+  streamd import --new-epochs < backup.jsonl`,
+		Args: cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			switch {
 			case isTerminal(os.Stdin):
@@ -81,18 +89,34 @@ an --event-ttl and a --session-ttl that cover its age.`,
 			return nil
 		},
 	}
+	cmd.Flags().BoolVar(&newEpochs, "new-epochs", false, "give unsealed streams new epochs; for a backup, not for a migration")
 	return withDaemon(cmd, func(ctx context.Context, r remote, _ []string) error {
 		p := newProgress("imported")
-		result, err := archive.Import(ctx, r, os.Stdin, p.update)
-		p.finish(result.Totals)
+		result, err := archive.Import(ctx, r, interruptible(ctx, os.Stdin), archive.ImportOptions{NewEpochs: newEpochs, Progress: p.update})
+		if err != nil && ctx.Err() != nil {
+			err = ctx.Err() // and not the line that it cut short
+		}
+		p.finish(result.Totals, err)
 		if result.Closed > 0 {
 			cmd.PrintErrln("streamd: part of the export was skipped: its sessions have since been closed here")
 		}
 		if result.Expired > 0 {
-			cmd.PrintErrf("streamd: %d events were past this daemon's retention; to keep them, import into a new store with a longer --event-ttl and --session-ttl\n", result.Expired)
+			cmd.PrintErrf("streamd: %d events were past this daemon's retention; to keep them, import into a new store with a greater --event-ttl, --session-ttl or --session-bytes\n", result.Expired)
 		}
 		return err
 	})
+}
+
+// interruptible returns in's content until ctx ends. A read of standard input
+// cannot be interrupted, so it is left behind.
+func interruptible(ctx context.Context, in io.Reader) io.Reader {
+	r, w := io.Pipe()
+	context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })
+	go func() {
+		_, err := io.Copy(w, in)
+		w.CloseWithError(err)
+	}()
+	return r
 }
 
 // progress keeps one line up to date on a terminal, and is silent elsewhere.
@@ -113,8 +137,13 @@ func (p *progress) update(t archive.Totals) {
 	}
 }
 
-func (p *progress) finish(t archive.Totals) {
-	if p.shown = (time.Time{}); p.terminal {
+// finish leaves no totals after a failure: they count what was read, not what arrived.
+func (p *progress) finish(t archive.Totals, err error) {
+	switch p.shown = (time.Time{}); {
+	case !p.terminal:
+	case err != nil:
+		fmt.Fprint(os.Stderr, "\r\x1b[K")
+	default:
 		p.update(t)
 		fmt.Fprintln(os.Stderr)
 	}

@@ -30,7 +30,7 @@ func lsCommand() *cobra.Command {
 		if len(args) == 1 {
 			return list(store.Streams(ctx, r, r.session(args[0])), describeStream, asJSON)
 		}
-		return list(store.Sessions(ctx, r, r.scope()), describeSession, asJSON)
+		return list(store.Sessions(ctx, r, r.scope), describeSession, asJSON)
 	})
 }
 

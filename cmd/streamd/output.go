@@ -12,6 +12,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/mcp-streamd/streamd/internal/textfile"
 )
 
 // writeOutput buffers standard output for write, and flushes even if it fails.
@@ -25,9 +27,7 @@ func writeOutput(write func(out *bufio.Writer) error) error {
 }
 
 func jsonLines(w io.Writer) *json.Encoder {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return encoder
+	return textfile.JSONLines(w)
 }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }

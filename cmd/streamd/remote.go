@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mcp-streamd/streamd/client"
+	"github.com/mcp-streamd/streamd/internal/auth"
 	"github.com/mcp-streamd/streamd/internal/storeurl"
 	"github.com/mcp-streamd/streamd/store"
 )
@@ -18,6 +20,7 @@ import (
 type remote struct {
 	store.EventStore
 	tenant string
+	scope  store.Scope // the tenant asked for, or else all that the caller may see
 }
 
 func (r remote) session(id string) store.SessionKey {
@@ -35,7 +38,7 @@ func withDaemon(cmd *cobra.Command, run func(ctx context.Context, r remote, args
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&daemon.Addr, "addr", defaultDaemonAddr, "the daemon's `address`, several with commas, or a streamd:// URL")
-	flags.StringVar(&tenant, "tenant", "", "the tenant, if not the token's own")
+	flags.StringVar(&tenant, "tenant", "", "the tenant, if not the token's own; - is the default one")
 	flags.StringVar(&daemon.Token, "token", "", "bearer token; prefer STREAMD_TOKEN or --token-file, which other users cannot see")
 	flags.StringVar(&daemon.TokenFile, "token-file", "", "read the bearer token from this `file`")
 	flags.BoolVar(&daemon.TLS, "tls", false, "connect over TLS; --ca and --cert imply it")
@@ -59,10 +62,8 @@ func withDaemon(cmd *cobra.Command, run func(ctx context.Context, r remote, args
 		if err := c.Ping(cmd.Context()); err != nil {
 			return fmt.Errorf("daemon at %s: %w", daemon.Addr, err)
 		}
-		return run(cmd.Context(), remote{c, tenant}, args)
+		scope := auth.ParseTenant(cmp.Or(tenant, "*"))
+		return run(cmd.Context(), remote{c, scope.Tenant, scope}, args)
 	}
 	return cmd
 }
-
-// scope is the tenant asked for, or else all that the caller may see.
-func (r remote) scope() store.Scope { return store.Scope{Tenant: r.tenant, AllTenants: r.tenant == ""} }

@@ -11,6 +11,7 @@ import (
 	"github.com/mcp-streamd/streamd/internal/auth"
 	"github.com/mcp-streamd/streamd/internal/service"
 	"github.com/mcp-streamd/streamd/store"
+	"github.com/mcp-streamd/streamd/store/encrypt"
 )
 
 const defaultDaemonAddr = "127.0.0.1:7420"
@@ -42,11 +43,19 @@ func serveCommand() *cobra.Command {
 				cfg := service.Config{Store: s.store, TLS: s.tls, Logger: s.log, Grace: grace}
 				tenants := func() []string { return []string{""} }
 				if tokenFile != "" {
-					tokens, err := auth.LoadTokens(tokenFile, s.store, cmp.Or(f.store.MaxFollowers, store.DefaultMaxFollowers), s.log)
+					tokens, err := loadTokens(tokenFile, &f, s)
 					if err != nil {
 						return err
 					}
-					cfg.Access, tenants = tokens.Access, tokens.Tenants
+					tenants = tokens.Tenants
+					// Measuring each view counts what a quota or a permission refuses.
+					cfg.Access = func(token string) (store.EventStore, error) {
+						view, err := tokens.Access(token)
+						if err != nil {
+							return nil, err
+						}
+						return s.measure(view), nil
+					}
 					if exposed && s.tls == nil {
 						s.log.Warn("tokens and events cross the network unencrypted; add --tls-cert and --tls-key")
 					}
@@ -62,4 +71,12 @@ func serveCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&open, "allow-unauthenticated", false, "serve beyond loopback with neither tokens nor client certificates")
 	cmd.Flags().DurationVar(&grace, "grace", 5*time.Second, "how long calls in progress get to finish at shutdown")
 	return cmd
+}
+
+func loadTokens(path string, f *serverFlags, s *server) (*auth.Tokens, error) {
+	cfg := auth.Config{Store: s.unmeasured, MaxFollowers: cmp.Or(f.store.MaxFollowers, store.DefaultMaxFollowers), Logger: s.log}
+	if f.keyFile != "" {
+		cfg.EventGrowth = encrypt.Overhead
+	}
+	return auth.LoadTokens(path, cfg)
 }

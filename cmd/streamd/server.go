@@ -57,6 +57,10 @@ type server struct {
 	tls      *tls.Config // nil for plain text
 	store    store.EventStore
 	metrics  *metrics.Metrics
+
+	// store is measure(unmeasured).
+	unmeasured store.EventStore
+	measure    func(store.EventStore) store.EventStore
 }
 
 // run checks the settings, opens the listener and the store, and calls serve,
@@ -78,9 +82,14 @@ func (f *serverFlags) run(ctx context.Context, serve func(s *server, ready func(
 	defer admin.stop()
 
 	// The store goes first: a second daemon should hear about the file, not the port.
-	if s.store, err = f.openStore(ctx, s); err != nil {
+	if s.unmeasured, err = f.openStore(ctx, s); err != nil {
 		return err
 	}
+	s.measure = s.metrics.Store
+	if f.admin.listen == "" {
+		s.measure = func(events store.EventStore) store.EventStore { return events }
+	}
+	s.store = s.measure(s.unmeasured)
 	defer func() { err = errors.Join(err, s.store.Close()) }()
 	if s.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", f.listen); err != nil {
 		return err
@@ -116,9 +125,6 @@ func (f *serverFlags) openStore(ctx context.Context, s *server) (store.EventStor
 		if events, err = encrypt.New(backend, keys...); err != nil {
 			return nil, errors.Join(fmt.Errorf("%s: %w", f.keyFile, err), backend.Close())
 		}
-	}
-	if f.admin.listen != "" {
-		events = s.metrics.Store(events)
 	}
 	return events, nil
 }

@@ -98,7 +98,7 @@ func export(t testing.TB, x *archive.Exporter) string {
 }
 
 func restore(t testing.TB, s store.EventStore, text string) (archive.Imported, error) {
-	return archive.Import(t.Context(), s, strings.NewReader(text), func(archive.Totals) {})
+	return archive.Import(t.Context(), s, strings.NewReader(text), archive.ImportOptions{Progress: func(archive.Totals) {}})
 }
 
 func imported(t testing.TB, text string) store.EventStore {
@@ -188,10 +188,10 @@ func TestDamageIsNamedByLine(t *testing.T) {
 func TestBothEndsResumeFromAnywhere(t *testing.T) {
 	source := fill(t, newStore(t, written))
 	whole, want := export(t, exporter(source)), dump(t, source)
-	cuts := []int{0, len(whole)}
-	for i, c := range []byte(whole) {
+	cuts := []int{0}
+	for i, c := range []byte(strings.TrimSpace(whole)) {
 		if c == '\n' {
-			cuts = append(cuts, i, i+1, min(i+9, len(whole)))
+			cuts = append(cuts, i, i+1, i+9)
 		}
 	}
 	for _, cut := range cuts {
@@ -236,7 +236,7 @@ func TestExportWhileTheStoreChanges(t *testing.T) {
 
 func TestImportSaysWhatItCouldNotKeep(t *testing.T) {
 	text := fixture(t, "format1.jsonl")
-	if late, err := restore(t, newStore(t, written.Add(90*time.Minute)), text); err != nil || late.Expired != 5 {
+	if late, err := restore(t, newStore(t, written.Add(4*time.Hour)), text); err != nil || late.Expired != 5 {
 		t.Errorf("into a later store: %+v, %v", late, err)
 	}
 	s := newStore(t, written)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/mcp-streamd/streamd/internal/textfile"
 	"github.com/mcp-streamd/streamd/store"
 )
 
@@ -27,7 +28,7 @@ type Exporter struct {
 func (x *Exporter) Resume(partial io.Reader) (keep int64, err error) {
 	x.done = map[store.SessionKey]bool{}
 	r := newReader(partial)
-	var last *store.SessionKey
+	var last store.SessionKey
 	for {
 		start, before := r.offset, r.totals
 		l, err := r.next()
@@ -38,22 +39,19 @@ func (x *Exporter) Resume(partial io.Reader) (keep int64, err error) {
 			return 0, err
 		case l.Header != nil && !r.cutShort:
 			x.started, keep = true, r.offset
-		case l.Session != nil, l.End != nil:
-			if last != nil {
-				x.done[*last] = true
-			}
-			if keep, x.totals = start, before; l.Session != nil {
-				last = new(l.Session.info().Key)
-				delete(x.done, *last)
-			}
+		case l.End != nil:
+			return 0, errors.New("that export is complete; give another file for a new one")
+		case l.Session != nil && l.Session.info().Key != last: // the same one again is its tombstone
+			x.done[last] = true
+			keep, x.totals, last = start, before, l.Session.info().Key
+			delete(x.done, last)
 		}
 	}
 }
 
 // Export writes the export, or what Resume found missing, to w.
 func (x *Exporter) Export(ctx context.Context, w io.Writer) (Totals, error) {
-	x.encoder = json.NewEncoder(w)
-	x.encoder.SetEscapeHTML(false)
+	x.encoder = textfile.JSONLines(w)
 	if !x.started {
 		if err := x.write(&line{Header: &header{Version: formatVersion}}); err != nil {
 			return x.totals, err

@@ -5,6 +5,7 @@ package archive
 
 import (
 	"hash/crc32"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -67,6 +68,7 @@ func (s *session) info() store.SessionInfo {
 type stream struct {
 	ID         string            `json:"id"`
 	Epoch      store.Epoch       `json:"epoch"`
+	CRC32      uint32            `json:"crc32"`
 	First      int64             `json:"first"`
 	Next       int64             `json:"next"`
 	Sealed     bool              `json:"sealed,omitempty"`
@@ -82,7 +84,13 @@ func fromStream(s store.StreamInfo) *stream {
 	if s.Options.Lifetime == store.Forever {
 		lifetime = -1
 	}
-	return &stream{s.Key.Stream, s.Epoch, s.First, s.Next, s.Sealed, s.Created.UTC(), s.Updated.UTC(), lifetime, s.Options.Pinned, s.Options.Attrs}
+	return &stream{s.Key.Stream, s.Epoch, nameChecksum(s.Key, s.Epoch), s.First, s.Next, s.Sealed, s.Created.UTC(), s.Updated.UTC(), lifetime, s.Options.Pinned, s.Options.Attrs}
+}
+
+// nameChecksum ties a stream to its session. Without it, a lost line would put
+// the stream into the session before, which may be another tenant's.
+func nameChecksum(key store.Key, epoch store.Epoch) uint32 {
+	return crc32.ChecksumIEEE([]byte(strings.Join([]string{key.Tenant, key.Session, key.Stream, epoch.String()}, "\x00")))
 }
 
 func (s *stream) info(session store.SessionKey) *store.StreamInfo {

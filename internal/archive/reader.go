@@ -109,10 +109,7 @@ func (r *reader) accept(l *line) error {
 	case l.Session != nil:
 		r.session, r.stream = l.Session, nil
 	case l.Stream != nil:
-		if r.session == nil {
-			return errors.New("a stream comes before any session")
-		}
-		r.stream, r.index = l.Stream, l.Stream.First
+		return r.acceptStream(l.Stream)
 	default:
 		if r.ended = true; *l.End != r.totals {
 			return fmt.Errorf("lines are missing or repeated: the export had %+v, but the file has %+v", *l.End, r.totals)
@@ -127,6 +124,17 @@ func (r *reader) supersedes(l *line) bool {
 		return l.Session.Closed && l.Session.info().Key == r.session.info().Key
 	}
 	return l.Stream != nil && l.Stream.ID == r.stream.ID && l.Stream.First > r.index
+}
+
+func (r *reader) acceptStream(s *stream) error {
+	switch {
+	case r.session == nil:
+		return errors.New("a stream comes before any session")
+	case s.CRC32 != nameChecksum(r.session.info().Key.Key(s.ID), s.Epoch):
+		return errors.New("the stream does not match its checksum: it or its session's line was changed, or that line is missing")
+	}
+	r.stream, r.index = s, s.First
+	return nil
 }
 
 func (r *reader) acceptEvent(e *event) error {

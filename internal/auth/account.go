@@ -2,10 +2,12 @@ package auth
 
 import (
 	"context"
-	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/mcp-streamd/streamd/store"
 )
@@ -14,68 +16,73 @@ import (
 // shared Redis, it is how long other daemons' writes can go unseen.
 const usageInterval = time.Second
 
-// account is what a tenant is using. Between readings of the store it counts
-// writes generously, and it reads again before it refuses on that count.
+// everyWriter is the weight that keeps a tenant's other writes out.
+const everyWriter = math.MaxInt32
+
+// account is what a tenant is using. Writes that fit by a generous count run
+// together. One that does not runs alone, where it can be priced exactly.
 type account struct {
 	store     store.EventStore
 	tenant    string
 	followers atomic.Int64
+	writers   *semaphore.Weighted
 
 	mu      sync.Mutex
 	used    int64
 	pending int64 // admitted, not yet finished
 	readAt  time.Time
-	changed bool // since the reading
 }
 
-// reserve admits a write of up to n bytes. Call settle when it has finished.
-func (a *account) reserve(ctx context.Context, n, quota int64) error {
+func newAccount(s store.EventStore, tenant string) *account {
+	return &account{store: s, tenant: tenant, writers: semaphore.NewWeighted(everyWriter)}
+}
+
+// together runs write if there is surely room for n more bytes.
+func (a *account) together(ctx context.Context, n, quota int64, write func()) (ran bool, err error) {
+	if err := a.writers.Acquire(ctx, 1); err != nil {
+		return false, err
+	}
+	defer a.writers.Release(1)
+	if fits, err := a.reserve(ctx, n, quota); !fits {
+		return false, err
+	}
+	write()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if time.Since(a.readAt) > usageInterval || a.changed && a.used+a.pending+n > quota {
+	a.pending, a.used = a.pending-n, a.used+n
+	return true, nil
+}
+
+func (a *account) reserve(ctx context.Context, n, quota int64) (fits bool, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if time.Since(a.readAt) > usageInterval {
 		used, err := a.store.Usage(ctx, a.tenant)
 		if err != nil {
-			return err
+			return false, err
 		}
-		a.used, a.readAt, a.changed = used, time.Now(), false
+		a.used, a.readAt = used, time.Now()
 	}
-	if a.used+a.pending+n > quota {
-		return fmt.Errorf("%w: the tenant's quota is %d bytes; purge or close what is no longer needed", store.ErrLimit, quota)
+	if fits = a.used+a.pending+n <= quota; fits {
+		a.pending += n
 	}
-	a.pending += n
+	return fits, nil
+}
+
+// alone runs write, once the tenant's other writes have finished, with what is
+// really left of the quota.
+func (a *account) alone(ctx context.Context, quota int64, write func(*budget)) error {
+	if err := a.writers.Acquire(ctx, everyWriter); err != nil {
+		return err
+	}
+	defer a.writers.Release(everyWriter)
+	used, err := a.store.Usage(ctx, a.tenant)
+	if err != nil {
+		return err
+	}
+	b := newBudget(a.store, quota, used)
+	a.readAt = time.Now()
+	write(b)
+	a.used = b.used
 	return nil
-}
-
-func (a *account) settle(n int64) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.pending, a.used, a.changed = a.pending-n, a.used+n, true
-}
-
-// creationCost is the most that creating a stream, and its session, can cost.
-func creationCost(key store.Key, opts store.StreamOptions) int64 {
-	n := store.SessionOverhead + store.StreamOverhead + len(key.Tenant) + len(key.Session) + len(key.Stream)
-	for name, value := range opts.Attrs {
-		n += len(name) + len(value)
-	}
-	return int64(n)
-}
-
-func appendCost(req *store.AppendRequest) int64 {
-	n := creationCost(req.Key, req.Options)
-	for _, data := range req.Events {
-		n += store.EventOverhead + int64(len(data))
-	}
-	return n
-}
-
-func restoreCost(req *store.RestoreRequest) int64 {
-	n := creationCost(req.Session.Key.Key(""), store.StreamOptions{})
-	if req.Stream != nil {
-		n = creationCost(req.Stream.Key, req.Stream.Options)
-	}
-	for _, event := range req.Events {
-		n += store.EventOverhead + int64(len(event.Data))
-	}
-	return n
 }

@@ -39,24 +39,30 @@ type table struct {
 	quotas map[string]int64 // has every tenant; zero means no quota
 }
 
+// Config is what tokens give access to.
+type Config struct {
+	Store        store.EventStore
+	MaxFollowers int // the tenants get equal shares
+	EventGrowth  int // the most that Store adds to an event, by encrypting it
+	Logger       *slog.Logger
+}
+
 // Tokens grants access to a store by a token file, which it keeps reloading.
 type Tokens struct {
-	store        store.EventStore
-	maxFollowers int
-	file         *reload.Value[*table]
+	cfg  Config
+	file *reload.Value[*table]
 
 	mu       sync.Mutex
 	accounts map[string]*account
 }
 
-// LoadTokens reads lines of "TOKEN TENANT ro|rw [QUOTA]". The tenants get equal
-// shares of maxFollowers.
-func LoadTokens(path string, s store.EventStore, maxFollowers int, log *slog.Logger) (*Tokens, error) {
-	file, err := reload.Files(log, func(contents [][]byte) (*table, error) { return parseTokens(contents[0]) }, path)
+// LoadTokens reads lines of "TOKEN TENANT ro|rw [QUOTA]".
+func LoadTokens(path string, cfg Config) (*Tokens, error) {
+	file, err := reload.Files(cfg.Logger, func(contents [][]byte) (*table, error) { return parseTokens(contents[0]) }, path)
 	if err != nil {
 		return nil, err
 	}
-	return &Tokens{store: s, maxFollowers: maxFollowers, file: file, accounts: map[string]*account{}}, nil
+	return &Tokens{cfg: cfg, file: file, accounts: map[string]*account{}}, nil
 }
 
 // Tenants returns the tenants that the file names.
@@ -64,12 +70,21 @@ func (t *Tokens) Tenants() []string { return slices.Collect(maps.Keys(t.file.Get
 
 // Access returns as much of the store as token may use.
 func (t *Tokens) Access(token string) (store.EventStore, error) {
-	file := t.file.Get()
-	g, ok := file.grants[sha256.Sum256([]byte(token))]
+	file, digest := t.file.Get(), sha256.Sum256([]byte(token))
+	g, ok := file.grants[digest]
 	if !ok {
 		return nil, errToken
 	}
-	v := &view{store: t.store, grant: g, maxFollowers: int64(t.maxFollowers)}
+	v := &view{store: t.cfg.Store, grant: g, eventOverhead: int64(store.EventOverhead + t.cfg.EventGrowth), maxFollowers: int64(t.cfg.MaxFollowers)}
+	v.recheck = func() error {
+		switch now, ok := t.file.Get().grants[digest]; {
+		case !ok:
+			return errToken
+		case now.scope != g.scope:
+			return errOtherTenant
+		}
+		return nil
+	}
 	name := everyTenant
 	if !g.scope.AllTenants {
 		name, v.quota = g.scope.Tenant, file.quotas[g.scope.Tenant]
@@ -78,7 +93,7 @@ func (t *Tokens) Access(token string) (store.EventStore, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.accounts[name] == nil {
-		t.accounts[name] = &account{store: t.store, tenant: name}
+		t.accounts[name] = newAccount(t.cfg.Store, name)
 	}
 	v.account = t.accounts[name]
 	return v, nil
@@ -104,20 +119,14 @@ func (t *table) add(words []string) error {
 	digest := sha256.Sum256([]byte(token))
 	_, repeated := t.grants[digest]
 	switch {
-	case len(token) < minTokenLength || strings.ContainsFunc(token, func(r rune) bool { return r < '!' || r > '~' }):
+	case len(token) < minTokenLength || CheckToken(token) != nil:
 		return fmt.Errorf("a token is at least %d ASCII characters; try `openssl rand -hex 32`", minTokenLength)
 	case repeated:
 		return errors.New("the token is on an earlier line too")
 	case access != "ro" && access != "rw":
 		return errors.New("the third word must be ro or rw")
 	}
-	if tenant == defaultTenant {
-		tenant = ""
-	}
-	g := grant{scope: store.Scope{Tenant: tenant}, readOnly: access == "ro"}
-	if tenant == everyTenant {
-		g.scope = store.Scope{AllTenants: true}
-	}
+	g := grant{scope: ParseTenant(tenant), readOnly: access == "ro"}
 	t.grants[digest] = g
 
 	var quota int64
@@ -127,15 +136,34 @@ func (t *table) add(words []string) error {
 			return fmt.Errorf("the quota: %w", err)
 		}
 	}
-	switch known := t.quotas[tenant]; {
+	switch known := t.quotas[g.scope.Tenant]; {
 	case g.scope.AllTenants && quota != 0:
 		return errors.New("a token for every tenant cannot have a quota")
 	case quota != 0 && known != 0 && known != quota:
 		return errors.New("an earlier line gives this tenant another quota")
 	case !g.scope.AllTenants:
-		t.quotas[tenant] = max(known, quota)
+		t.quotas[g.scope.Tenant] = max(known, quota)
 	}
 	return g.scope.Validate()
+}
+
+// ParseTenant reads a tenant's name, "-" for the default tenant or "*" for all.
+func ParseTenant(name string) store.Scope {
+	switch name {
+	case everyTenant:
+		return store.Scope{AllTenants: true}
+	case defaultTenant:
+		return store.Scope{}
+	}
+	return store.Scope{Tenant: name}
+}
+
+// CheckToken refuses a token that a header cannot carry.
+func CheckToken(token string) error {
+	if strings.ContainsFunc(token, func(r rune) bool { return r < '!' || r > '~' }) {
+		return errors.New("a token has only printable ASCII characters, and no spaces")
+	}
+	return nil
 }
 
 // TokenFile returns the source of a client's token: a file with one word in it.
@@ -149,7 +177,7 @@ func TokenFile(path string, log *slog.Logger) (func() string, error) {
 		if err != nil || len(all) != 1 {
 			return "", errors.Join(err, errors.New("it must hold one token and nothing else"))
 		}
-		return all[0], nil
+		return all[0], CheckToken(all[0])
 	}, path)
 	if err != nil {
 		return nil, err

@@ -12,7 +12,7 @@ import (
 const secret = "0123456789abcdef"
 
 func TestTokenFile(t *testing.T) {
-	got, err := parseTokens([]byte("\ufeff# who\r\n\r\n  " + secret + "1\tacme RW 1.5 GiB # why\r\n" + secret + "#2 acme ro\n" + secret + "3 - rw\n" + secret + "4 * ro"))
+	got, err := parseTokens([]byte("\ufeff# who\r\n\r\n  " + secret + "1\tacme RW 1.5 GiB # why\r\n" + secret + "#2 acme ro\n" + secret + "3 - rw\r" + secret + "4 * ro"))
 	if err != nil {
 		t.Fatal(err)
 	}

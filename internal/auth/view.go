@@ -3,7 +3,6 @@ package auth
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -22,9 +21,11 @@ var (
 type view struct {
 	store store.EventStore
 	grant
-	account      *account
-	quota        int64
-	maxFollowers int64
+	recheck       func() error // fails once the token no longer has this scope
+	account       *account
+	quota         int64
+	eventOverhead int64
+	maxFollowers  int64
 }
 
 // mayRead checks a tenant, and replaces an empty one with the token's own.
@@ -45,25 +46,11 @@ func (v *view) mayWrite(tenant *string) error {
 	return v.mayRead(tenant)
 }
 
-// metered runs a write that adds at most n bytes.
-func (v *view) metered(ctx context.Context, n int64, write func() error) error {
-	if v.quota == 0 {
-		return write()
-	}
-	if n > 0 {
-		if err := v.account.reserve(ctx, n, v.quota); err != nil {
-			return err
-		}
-	}
-	defer v.account.settle(n)
-	return write()
-}
-
 func (v *view) Open(ctx context.Context, key store.Key, opts store.StreamOptions) (info store.StreamInfo, err error) {
 	if err := v.mayWrite(&key.Tenant); err != nil {
 		return info, err
 	}
-	err = v.metered(ctx, creationCost(key, opts), func() error {
+	err = v.metered(ctx, creationCost(key, opts), func(b *budget) error { return b.stream(ctx, key, opts, 0) }, func() error {
 		info, err = v.store.Open(ctx, key, opts)
 		return err
 	})
@@ -76,28 +63,9 @@ func (v *view) Append(ctx context.Context, req store.AppendRequest) (store.Appen
 }
 
 func (v *view) AppendBatch(ctx context.Context, reqs []store.AppendRequest) []store.AppendOutcome {
-	var reserved int64
-	if v.quota != 0 {
-		defer func() {
-			if reserved > 0 {
-				v.account.settle(reserved)
-			}
-		}()
-	}
-	admit := func(req *store.AppendRequest) error {
-		if err := v.mayWrite(&req.Key.Tenant); err != nil || v.quota == 0 {
-			return err
-		}
-		n := appendCost(req)
-		if err := v.account.reserve(ctx, n, v.quota); err != nil {
-			return err
-		}
-		reserved += n
-		return nil
-	}
-	return driver.Filter(slices.Clone(reqs), admit, func(admitted []store.AppendRequest) []store.AppendOutcome {
-		return store.AppendBatch(ctx, v.store, admitted)
-	})
+	return driver.Filter(slices.Clone(reqs),
+		func(req *store.AppendRequest) error { return v.mayWrite(&req.Key.Tenant) },
+		func(allowed []store.AppendRequest) []store.AppendOutcome { return v.meteredAppends(ctx, allowed) })
 }
 
 func (v *view) After(ctx context.Context, key store.Key, index int64, opts store.AfterOptions) iter.Seq2[store.Event, error] {
@@ -114,7 +82,19 @@ func (v *view) After(ctx context.Context, key store.Key, index int64, opts store
 				return
 			}
 		}
-		v.store.After(ctx, key, index, opts)(yield)
+		samePage := false
+		for event, err := range v.store.After(ctx, key, index, opts) {
+			if err == nil && !samePage {
+				err = v.recheck()
+			}
+			if err != nil {
+				yield(store.Event{}, err)
+				return
+			}
+			if samePage = event.More; !yield(event, nil) {
+				return
+			}
+		}
 	}
 }
 
@@ -122,7 +102,7 @@ func (v *view) Purge(ctx context.Context, key store.Key, through int64) error {
 	if err := v.mayWrite(&key.Tenant); err != nil {
 		return err
 	}
-	return v.metered(ctx, 0, func() error { return v.store.Purge(ctx, key, through) })
+	return v.store.Purge(ctx, key, through)
 }
 
 func (v *view) Seal(ctx context.Context, key store.Key) error {
@@ -137,13 +117,8 @@ func (v *view) CloseSession(ctx context.Context, key store.SessionKey) error {
 		return err
 	}
 	// Closing a session frees space, but a tombstone for one that never was takes some.
-	var cost int64
-	if v.quota != 0 {
-		if _, err := v.store.StatSession(ctx, key); errors.Is(err, store.ErrNotFound) {
-			cost = creationCost(key.Key(""), store.StreamOptions{})
-		}
-	}
-	return v.metered(ctx, cost, func() error { return v.store.CloseSession(ctx, key) })
+	return v.metered(ctx, sessionCost(key), func(b *budget) error { return b.session(ctx, key, 0) },
+		func() error { return v.store.CloseSession(ctx, key) })
 }
 
 func (v *view) Touch(ctx context.Context, key store.SessionKey) error {
@@ -162,7 +137,7 @@ func (v *view) Restore(ctx context.Context, req store.RestoreRequest) error {
 	if err != nil {
 		return err
 	}
-	return v.metered(ctx, restoreCost(&req), func() error { return v.store.Restore(ctx, req) })
+	return v.meteredRestore(ctx, req)
 }
 
 func (v *view) Stat(ctx context.Context, key store.Key) (store.StreamInfo, error) {

@@ -42,19 +42,30 @@ func Files[T comparable](log *slog.Logger, parse func(contents [][]byte) (T, err
 
 // Get returns the current value.
 func (v *Value[T]) Get() T {
-	if time.Now().After(*v.due.Load()) && v.mu.TryLock() {
-		defer v.mu.Unlock()
-		if changed, err := v.load(); err != nil {
-			v.log.Error("reload failed; keeping what was loaded before", "error", err)
-		} else if changed {
-			v.log.Info("reloaded", "files", v.paths)
-		}
+	if v.stale() {
+		v.refresh()
 	}
 	return *v.current.Load()
 }
 
+func (v *Value[T]) stale() bool { return time.Now().After(*v.due.Load()) }
+
+// refresh makes every caller wait: the value may be as old as the last call.
+func (v *Value[T]) refresh() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if !v.stale() {
+		return
+	}
+	if changed, err := v.load(); err != nil {
+		v.log.Error("reload failed; keeping what was loaded before", "error", err)
+	} else if changed {
+		v.log.Info("reloaded", "files", v.paths)
+	}
+}
+
 func (v *Value[T]) load() (changed bool, err error) {
-	v.due.Store(new(time.Now().Add(interval)))
+	defer v.due.Store(new(time.Now().Add(interval)))
 	contents := make([][]byte, len(v.paths))
 	for i, path := range v.paths {
 		if contents[i], err = os.ReadFile(path); err != nil {

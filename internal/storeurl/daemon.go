@@ -54,6 +54,9 @@ func (d *Daemon) Parse(raw string) error {
 
 // Dial returns a client that has not yet connected.
 func (d *Daemon) Dial(log *slog.Logger, opts ...client.Option) (*client.Client, error) {
+	if strings.Contains(d.Addr, "@") { // an error from further on would quote it
+		return nil, errors.New("an address with a token is written streamd://:TOKEN@HOST:PORT")
+	}
 	if d.TLS || d.Files != (auth.TLSFiles{}) {
 		cfg, err := d.Files.Client(log)
 		if err != nil {
@@ -65,7 +68,11 @@ func (d *Daemon) Dial(log *slog.Logger, opts ...client.Option) (*client.Client, 
 	case d.Token != "" && d.TokenFile != "":
 		return nil, errors.New("give a token or a token file, not both")
 	case d.Token != "":
-		opts = append(opts, client.WithToken(strings.TrimSpace(d.Token)))
+		token := strings.TrimSpace(d.Token)
+		if err := auth.CheckToken(token); err != nil {
+			return nil, err
+		}
+		opts = append(opts, client.WithToken(token))
 	case d.TokenFile != "":
 		source, err := auth.TokenFile(d.TokenFile, log)
 		if err != nil {

@@ -2,7 +2,9 @@
 package textfile
 
 import (
+	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -11,9 +13,18 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// NewReader removes a byte order mark, and decodes the UTF-16 that one announces.
+// NewReader removes a byte order mark, and decodes the UTF-16 that one
+// announces. It waits for the first byte.
 func NewReader(r io.Reader) io.Reader {
-	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+	// The decoder waits for three bytes, which would hold back a short first line.
+	in := bufio.NewReader(r)
+	switch first, err := in.Peek(1); {
+	case errors.Is(err, io.EOF): // a terminal would not say so twice
+		return strings.NewReader("")
+	case err == nil && first[0] < 0xef:
+		return in
+	}
+	return transform.NewReader(in, unicode.BOMOverride(transform.Nop))
 }
 
 // EachLine calls fn with the words of each line that has any before a word
@@ -23,7 +34,7 @@ func EachLine(content []byte, fn func(words []string) error) error {
 	if err != nil {
 		return err
 	}
-	for i, line := range strings.Split(string(text), "\n") {
+	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n") {
 		var words []string
 		for word := range strings.FieldsSeq(line) {
 			if strings.HasPrefix(word, "#") {
