@@ -76,24 +76,18 @@ func instantServer(w http.ResponseWriter, r *http.Request) {
 	_, _ = fmt.Fprintf(w, "event: message\ndata: {\"jsonrpc\":\"2.0\",\"id\":%s,\"result\":%s}\n\n", message.ID, result)
 }
 
-// bareProxy keeps its connections and buffers, which the defaults do not.
+// bareProxy has the tuning that streamd's has and the defaults lack: it keeps
+// its connections and buffers, and sends a request in one write.
 func bareProxy(upstream *url.URL) http.Handler {
-	proxy := &httputil.ReverseProxy{
-		Rewrite:    func(r *httputil.ProxyRequest) { r.SetURL(upstream) },
+	return &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(upstream)
+			body, _ := io.ReadAll(r.In.Body) // the transport refuses one that is cut short
+			r.Out.Body = io.NopCloser(bytes.NewReader(body))
+		},
 		Transport:  &http.Transport{MaxIdleConnsPerHost: 4 * proxyClients, DisableCompression: true},
 		BufferPool: &bufferPool{},
 	}
-	// An answer that begins while the request body is still being read makes
-	// the server close that body, and the transport then drops its connection.
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, err := io.ReadAll(r.Body)
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
-		}
-		r.Body = io.NopCloser(bytes.NewReader(body))
-		proxy.ServeHTTP(w, r)
-	})
 }
 
 type bufferPool struct{ pool sync.Pool }

@@ -42,8 +42,11 @@ func (c *Client) replay(ctx context.Context, cursor *pb.AfterRequest, r *retrier
 		return wire.FromStatus(err)
 	}
 	start, from := time.Now(), cursor.GetIndex()
+	var page wire.Page
 	for attached := false; ; attached = true {
-		var page wire.Page
+		if cursor.GetFollow() {
+			page = wire.Page{} // the wait may be long
+		}
 		err := stream.RecvMsg(&page)
 		if errors.Is(err, io.EOF) {
 			return nil

@@ -133,7 +133,7 @@ func (b *Batch) Recycle() {
 func (b *Batch) decode(data mem.BufferSlice) error {
 	b.raw = buffers.Get(data.Len())
 	data.CopyTo(*b.raw)
-	f := fields{rest: *b.raw}
+	f := fields{message: *b.raw}
 	for b.Refusal == nil && f.next() {
 		switch f.tag {
 		case batchID:
@@ -144,7 +144,7 @@ func (b *Batch) decode(data mem.BufferSlice) error {
 				return nil
 			}
 			b.Appends = append(b.Appends, store.AppendRequest{})
-			f.err = b.decodeAppend(&b.Appends[len(b.Appends)-1], f.data)
+			f.err = b.decodeAppend(&b.Appends[len(b.Appends)-1], f.data())
 		default:
 		}
 	}
@@ -153,30 +153,30 @@ func (b *Batch) decode(data mem.BufferSlice) error {
 
 func (b *Batch) decodeAppend(r *store.AppendRequest, message []byte) error {
 	var options *pb.StreamOptions
-	f, first := fields{rest: message}, len(b.events)
+	f, first := fields{message: message}, len(b.events)
 	for f.next() {
 		switch f.tag {
 		case appendTenant:
-			r.Key.Tenant = string(f.data)
+			r.Key.Tenant = string(f.data())
 		case appendSession:
-			r.Key.Session = string(f.data)
+			r.Key.Session = string(f.data())
 		case appendStream:
-			r.Key.Stream = string(f.data)
+			r.Key.Stream = string(f.data())
 		case appendEvent:
 			if !b.admit(1) {
 				return nil
 			}
-			b.events = append(b.events, f.data)
+			b.events = append(b.events, f.data())
 		case appendSeal:
 			r.Seal = protowire.DecodeBool(f.number)
 		case appendOptions:
-			if !b.admit(count(f.data, optionsAttr)) {
+			if !b.admit(count(f.data(), optionsAttr)) {
 				return nil
 			}
 			if options == nil {
 				options = &pb.StreamOptions{}
 			}
-			f.err = proto.UnmarshalOptions{Merge: true}.Unmarshal(f.data, options)
+			f.err = proto.UnmarshalOptions{Merge: true}.Unmarshal(f.data(), options)
 		case appendEpoch:
 			r.Epoch = store.Epoch(f.number)
 		case appendExpected:
@@ -212,14 +212,14 @@ func (o *Outcomes) decode(data mem.BufferSlice) error {
 	raw := data.MaterializeToBuffer(&buffers)
 	defer raw.Free()
 	*o = Outcomes{Outcomes: o.Outcomes[:0]}
-	f := fields{rest: raw.ReadOnlyData()}
+	f := fields{message: raw.ReadOnlyData()}
 	for f.next() {
 		switch f.tag {
 		case batchID:
 			o.ID = f.number
 		case batchItem:
 			var outcome store.AppendOutcome
-			outcome, f.err = decodeOutcome(f.data)
+			outcome, f.err = decodeOutcome(f.data())
 			o.Outcomes = append(o.Outcomes, outcome)
 		default:
 		}
@@ -229,7 +229,7 @@ func (o *Outcomes) decode(data mem.BufferSlice) error {
 
 func decodeOutcome(message []byte) (o store.AppendOutcome, err error) {
 	var reason, text []byte
-	f := fields{rest: message}
+	f := fields{message: message}
 	for f.next() {
 		switch f.tag {
 		case outcomeIndex:
@@ -237,9 +237,9 @@ func decodeOutcome(message []byte) (o store.AppendOutcome, err error) {
 		case outcomeEpoch:
 			o.Epoch = store.Epoch(f.number)
 		case outcomeReason:
-			reason = f.data
+			reason = f.data()
 		case outcomeMessage:
-			text = f.data
+			text = f.data()
 		default:
 		}
 	}

@@ -43,7 +43,7 @@ func (r *Request) decode(data mem.BufferSlice) error {
 type elements struct{ events, attrs int }
 
 func (e *elements) add(message []byte, d protoreflect.MessageDescriptor) {
-	for f := (fields{rest: message}); f.next(); {
+	for f := (fields{message: message}); f.next(); {
 		number, kind := protowire.DecodeTag(uint64(f.tag))
 		switch field := d.Fields().ByNumber(number); {
 		case field == nil || kind != protowire.BytesType:
@@ -52,7 +52,7 @@ func (e *elements) add(message []byte, d protoreflect.MessageDescriptor) {
 		case field.IsList():
 			e.events++
 		case field.Message() != nil:
-			e.add(f.data, field.Message())
+			e.add(f.data(), field.Message())
 		}
 	}
 }

@@ -56,37 +56,39 @@ func (e encoder) message(t tag, head encoder, payloadTag tag, payloads ...[]byte
 	return e
 }
 
-// fields steps through a message.
+// fields steps through a message. It moves offsets, not slices, since storing
+// a pointer is dear while the collector runs.
 type fields struct {
-	rest []byte
-	err  error
+	message []byte
+	err     error
 
-	tag    tag // zero for a field that no message here has
-	number uint64
-	data   []byte // part of the message, with no capacity beyond it
+	tag        tag    // zero for a field that no message here has
+	number     uint64 // a numeric field's value
+	start, end int    // where a delimited field's value is; any field ends at end
 }
 
 func (f *fields) next() bool {
-	if len(f.rest) == 0 || f.err != nil {
+	if f.end == len(f.message) || f.err != nil {
 		return false
 	}
-	field, kind, n := protowire.ConsumeTag(f.rest)
+	field, kind, n := protowire.ConsumeTag(f.message[f.end:])
 	if !f.advance(n) {
 		return false
 	}
 	if f.tag = 0; field <= lastShortField {
 		f.tag = tag(protowire.EncodeTag(field, kind))
 	}
-	switch kind {
+	switch rest := f.message[f.end:]; kind {
 	case protowire.VarintType:
-		f.number, n = protowire.ConsumeVarint(f.rest)
+		f.number, n = protowire.ConsumeVarint(rest)
 	case protowire.Fixed64Type:
-		f.number, n = protowire.ConsumeFixed64(f.rest)
+		f.number, n = protowire.ConsumeFixed64(rest)
 	case protowire.BytesType:
-		f.data, n = protowire.ConsumeBytes(f.rest)
-		f.data = f.data[:len(f.data):len(f.data)]
+		var data []byte
+		data, n = protowire.ConsumeBytes(rest)
+		f.start = f.end + n - len(data)
 	default:
-		n = protowire.ConsumeFieldValue(field, kind, f.rest)
+		n = protowire.ConsumeFieldValue(field, kind, rest)
 	}
 	return f.advance(n)
 }
@@ -96,13 +98,16 @@ func (f *fields) advance(n int) bool {
 		f.err = protowire.ParseError(n)
 		return false
 	}
-	f.rest = f.rest[n:]
+	f.end += n
 	return true
 }
 
+// data returns a delimited field's value, with no capacity beyond it.
+func (f *fields) data() []byte { return f.message[f.start:f.end:f.end] }
+
 // count returns how many fields of a message have tag t.
 func count(message []byte, t tag) (n int) {
-	for f := (fields{rest: message}); f.next(); {
+	for f := (fields{message: message}); f.next(); {
 		if f.tag == t {
 			n++
 		}

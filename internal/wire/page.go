@@ -37,22 +37,22 @@ func (m *Message) AddEvent(event *store.Event) {
 }
 
 // Page is a received AfterResponse. Its events share one new allocation, and
-// have Index, Time and Data set.
+// have Index, Time and Data set. It can be received into again.
 type Page struct {
 	Epoch  store.Epoch
 	Events []store.Event
 }
 
 func (p *Page) decode(data mem.BufferSlice) error {
-	f := fields{rest: data.Materialize()}
-	*p = Page{Events: make([]store.Event, 0, count(f.rest, pageEvent))}
+	f := fields{message: data.Materialize()}
+	*p = Page{Events: p.Events[:0]}
 	for f.next() {
 		switch f.tag {
 		case pageEpoch:
 			p.Epoch = store.Epoch(f.number)
 		case pageEvent:
 			p.Events = append(p.Events, store.Event{})
-			f.err = decodePageEvent(&p.Events[len(p.Events)-1], f.data)
+			f.err = decodePageEvent(&p.Events[len(p.Events)-1], f.data())
 		default:
 		}
 	}
@@ -61,7 +61,7 @@ func (p *Page) decode(data mem.BufferSlice) error {
 
 func decodePageEvent(event *store.Event, message []byte) error {
 	var ms int64
-	f := fields{rest: message}
+	f := fields{message: message}
 	for f.next() {
 		switch f.tag {
 		case eventIndex:
@@ -69,7 +69,7 @@ func decodePageEvent(event *store.Event, message []byte) error {
 		case eventTime:
 			ms = int64(f.number)
 		case eventData:
-			event.Data = f.data
+			event.Data = f.data()
 		default:
 		}
 	}
