@@ -7,9 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"sync"
 	"syscall"
 	"time"
 
@@ -153,7 +151,6 @@ func (d *deployment) startSentinel() {
 	})
 
 	failover := func(lose, bringBack func()) func() {
-		end := d.failovers.begin()
 		lose()
 		downAfter(time.Second)
 		return func() {
@@ -162,7 +159,6 @@ func (d *deployment) startSentinel() {
 			bringBack()
 			master, replica = replica, master
 			follow(replica, master)
-			end()
 		}
 	}
 	d.storeFault("failover from a killed master to a replica that lags", redisTier, func() func() {
@@ -191,29 +187,4 @@ func follow(replica, master *redistest.Node) {
 	replica.Do("replicaof", "127.0.0.1", master.Addr[len("127.0.0.1:"):])
 	replica.Do("client", "kill", "type", "normal")
 	master.AwaitReplicas(1)
-}
-
-// intervals are spans of time, the last of which may be open.
-type intervals struct {
-	mu    sync.Mutex
-	spans [][2]time.Time
-}
-
-func (s *intervals) begin() (end func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.spans = append(s.spans, [2]time.Time{time.Now()})
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.spans[len(s.spans)-1][1] = time.Now()
-	}
-}
-
-func (s *intervals) overlap(from, to time.Time) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.ContainsFunc(s.spans, func(span [2]time.Time) bool {
-		return to.After(span[0]) && (span[1].IsZero() || from.Before(span[1]))
-	})
 }

@@ -33,7 +33,6 @@ type deployment struct {
 	daemons    []*process
 	proxies    []*process
 	proxyURL   func() string // a store URL for one more proxy
-	failovers  intervals
 
 	// sizes are the store's own measures, by name.
 	sizes func() map[string]float64
@@ -109,7 +108,7 @@ func (d *deployment) storeWorkload() *storecheck.Workload {
 	}
 	return &storecheck.Workload{
 		Seed: d.random.Uint64(), Ledger: d.Ledger, Clients: []store.EventStore{d.dial(addrs...), d.dial(addrs...)},
-		Lanes: 4, Appends: 25, Pause: 8 * time.Millisecond, Rest: 3 * time.Second, Unconfirmed: d.failovers.overlap, Dir: d.dir,
+		Lanes: 6, Appends: 12, Pause: 8 * time.Millisecond, Rest: 3 * time.Second, Dir: d.dir,
 	}
 }
 

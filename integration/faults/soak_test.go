@@ -4,10 +4,12 @@ package faults
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -47,27 +49,28 @@ func TestSoak(t *testing.T) {
 			backends[name](d)
 			events, calls := d.storeWorkload(), d.callWorkload("--linger", "5s")
 			// Light enough that a busy machine keeps to the rate.
-			events.Abandon, events.Appends, events.Period, events.Rest, events.Retention = true, 6, 8*time.Second, 0, life
+			events.Abandon, events.Appends, events.Period, events.Rest, events.Retention = true, 6, 12*time.Second, 0, life
 			calls.Abandon, calls.Lanes, calls.Period, calls.Pause = true, 2, 8*time.Second, 2*time.Millisecond
 
-			series := map[string][]float64{}
+			measures := map[string]*series{}
 			d.during(func() {
 				log, tick := d.logFile("samples"), time.Tick(*duration/soakSamples)
-				for range soakSamples {
-					<-tick
+				for start := time.Now(); time.Since(start) < *duration; <-tick {
+					quarter := min(3, 4*time.Since(start) / *duration)
 					sample := d.sample()
 					_, _ = fmt.Fprintln(log, time.Now().Format(time.TimeOnly), sample)
 					for what, value := range sample {
-						series[what] = append(series[what], value)
+						s := cmp.Or(measures[what], &series{})
+						measures[what], s[quarter] = s, append(s[quarter], value)
 					}
 				}
 			}, events, calls, churn{d.run, events.Clients[0]})
 
 			table := fmt.Sprintf("%-32s%42s", "median of", "the second, third and last quarter")
-			for _, what := range slices.Sorted(maps.Keys(series)) {
-				q := quarters(series[what])
+			for _, what := range slices.Sorted(maps.Keys(measures)) {
+				q := measures[what].medians()
 				table += fmt.Sprintf("\n%-32s%14.0f%14.0f%14.0f", what, q[1], q[2], q[3])
-				if _, kind, _ := strings.Cut(what, ": "); grows(series[what], noise[kind]) {
+				if _, kind, _ := strings.Cut(what, ": "); measures[what].grows(noise[kind]) {
 					t.Errorf("%s grows: %.0f", what, q)
 				}
 			}
@@ -136,26 +139,33 @@ func (p *process) get(path string) string {
 	return string(body)
 }
 
-func quarters(series []float64) (medians []float64) {
-	for quarter := range slices.Chunk(series, len(series)/4) {
-		medians = append(medians, slices.Sorted(slices.Values(quarter))[len(quarter)/2])
+// series is a measure's samples in each quarter of the run.
+type series [4][]float64
+
+func (s *series) medians() (medians [4]float64) {
+	for i, quarter := range s {
+		if medians[i] = math.NaN(); len(quarter) > 0 {
+			medians[i] = slices.Sorted(slices.Values(quarter))[len(quarter)/2]
+		}
 	}
 	return medians
 }
 
 // grows leaves out the first quarter, in which the store fills.
-func grows(series []float64, noise float64) bool {
-	q := quarters(series)
-	return q[3] > 1.1*q[1]+noise
+func (s *series) grows(noise float64) bool {
+	q := s.medians()
+	flat := q[3] <= 1.1*q[1]+noise // and so not if samples are missing
+	return !flat
 }
 
 func TestGrowthIsCaught(t *testing.T) {
-	var leak, plateau []float64
+	var leak, plateau series
 	for i := range soakSamples {
-		spike := float64(i % 7 / 6 * 500)
-		leak, plateau = append(leak, 100+float64(i)+spike), append(plateau, 5*float64(min(i, soakSamples/4))+spike)
+		quarter, spike := 4*i/soakSamples, float64(i%7/6*500)
+		leak[quarter] = append(leak[quarter], 100+float64(i)+spike)
+		plateau[quarter] = append(plateau[quarter], 5*float64(min(i, soakSamples/4))+spike)
 	}
-	if !grows(leak, noise["goroutines"]) || grows(plateau, 0) {
-		t.Errorf("the medians of a leak are %v, and of a plateau %v", quarters(leak), quarters(plateau))
+	if !leak.grows(noise["goroutines"]) || plateau.grows(0) {
+		t.Errorf("the medians of a leak are %v, and of a plateau %v", leak.medians(), plateau.medians())
 	}
 }

@@ -53,10 +53,6 @@ type Workload struct {
 	// Abandon leaves half of the sessions to expire instead of closing them.
 	Abandon bool
 
-	// Unconfirmed, unless nil, reports whether reads in that time may have seen
-	// a Redis master that was being replaced. They are not checked.
-	Unconfirmed func(from, to time.Time) bool
-
 	// Dir, unless empty, gets the histories that break a promise.
 	Dir string
 }
@@ -97,13 +93,6 @@ func (w *Workload) check(r *round) {
 		return
 	}
 	h := &r.history
-	h.ops = slices.DeleteFunc(h.ops, func(o *op) bool {
-		unchecked := w.Unconfirmed != nil && o.change() == nil && w.Unconfirmed(o.call, o.ret)
-		if unchecked {
-			w.Ledger.Add("store: reads during a failover, not checked", 1)
-		}
-		return unchecked
-	})
 	w.Ledger.Add(Checked, 1)
 	for _, c := range checkers {
 		if err := c.check(h); errors.Is(err, errUndecided) {
