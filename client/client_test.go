@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -37,6 +38,19 @@ func TestDialRefusesBadSettings(t *testing.T) {
 	}
 	if _, err := client.Dial("localhost:1", client.WithRetryWindow(store.RetryWindow)); !errors.Is(err, store.ErrInvalid) {
 		t.Errorf("a retry window as long as the store's memory gave %v", err)
+	}
+}
+
+func TestTokenThatCannotBeSentIsNamed(t *testing.T) {
+	addr, _ := serve(t, newMemory(t, store.Config{}), "127.0.0.1:0")
+	must(t, dial(t, addr, client.WithToken("from-a-file\r\n")).Ping(t.Context()))
+
+	c := dial(t, addr, client.WithToken("pasted\u00a0token"))
+	_, appendErr := c.Append(t.Context(), request("event"))
+	for _, err := range []error{c.Ping(t.Context()), appendErr} {
+		if !errors.Is(err, store.ErrUnauthenticated) || !strings.Contains(err.Error(), "ASCII") {
+			t.Errorf("got %v", err)
+		}
 	}
 }
 

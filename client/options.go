@@ -4,11 +4,14 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 
 	"github.com/mcp-streamd/streamd/store"
 )
@@ -56,7 +59,8 @@ func WithToken(token string) Option {
 // WithTokenSource is [WithToken] for a token that is rotated. The source is
 // asked at the start of each gRPC call.
 func WithTokenSource(source func() string) Option {
-	return WithDialOptions(grpc.WithPerRPCCredentials(bearer(source)))
+	// On calls only: a token that failed the health watch would leave them waiting.
+	return WithDialOptions(grpc.WithDefaultCallOptions(grpc.PerRPCCredentials(bearer(source))))
 }
 
 // WithDialOptions passes options to gRPC, such as a dialer or a stats handler.
@@ -67,7 +71,11 @@ func WithDialOptions(opts ...grpc.DialOption) Option {
 type bearer func() string
 
 func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	return map[string]string{"authorization": "Bearer " + b()}, nil
+	token := strings.TrimSpace(b())
+	if strings.ContainsFunc(token, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return nil, status.Error(codes.Unauthenticated, "the token has a character that is not printable ASCII")
+	}
+	return map[string]string{"authorization": "Bearer " + token}, nil
 }
 
 // RequireTransportSecurity is false for loopback and for meshes that encrypt.

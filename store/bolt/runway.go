@@ -3,13 +3,14 @@ package bolt
 import "os"
 
 const (
-	runwayBytes = 2 << 20
+	runwayBytes = 512 << 10 // more would show in the slowest appends
+	smallCommit = 64 << 10
 	zeroChunk   = 128 << 10
 )
 
 // runway keeps zeros written ahead of the last page in use. A sync that gives
 // the file new blocks must also commit the filesystem's journal, which doubles
-// its time; this way one sync pays that for hundreds.
+// its time; this way one sync pays that for dozens.
 //
 // It runs at the start of a transaction and writes only past the pages that bbolt has
 // handed out, so no commit depends on it.
@@ -21,7 +22,7 @@ type runway struct {
 func (r *runway) extend(file *os.File, used int64) {
 	growth := used - r.used
 	// Large commits would gain little, and have all their bytes written twice.
-	if r.used = used; growth == 0 || growth > runwayBytes/32 || r.end-used > runwayBytes/32 {
+	if r.used = used; growth == 0 || growth > smallCommit || r.end-used > smallCommit {
 		return
 	}
 	info, err := file.Stat()
