@@ -210,8 +210,8 @@ func TestCLIImportStopsAtASignal(t *testing.T) {
 	t.Parallel()
 	from, to := cliFor(t, streamd.Start(t, "serve")), streamd.Start(t, "serve")
 	from.ok("", "append", "s", "", "x")
-	export := from.ok("", "export")
-	importer, _ := spawnWithInput(t, export[:strings.Index(export, `{"end"`)], "import", "--addr", to.Addr)
+	unfinished, _, _ := strings.Cut(from.ok("", "export"), `{"end"`)
+	importer, _ := spawnWithInput(t, unfinished, "import", "--addr", to.Addr)
 	testproc.Eventually(t, "the session", func() bool { return cliFor(t, to).ok("", "ls") != "" })
 	if code := importer.Stop(); code != 130 {
 		t.Errorf("it exited with %d", code)
