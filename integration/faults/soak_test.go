@@ -33,8 +33,9 @@ const (
 // A measure is flat if it has grown by no more than a tenth and its noise.
 var noise = map[string]float64{
 	"heap": 512 << 10, "goroutines": 15, "descriptors": 8,
-	"Redis keys": 50, "Redis memory": 512 << 10, "file bytes on disk": 1 << 20,
-	"file size": 16 << 20, // bbolt's step
+	"Redis keys": 50, "Redis memory": 512 << 10,
+	"file bytes on disk": 2 << 20,  // the zeros that are written ahead
+	"file size":          16 << 20, // bbolt's step
 }
 
 // TestSoak churns sessions at a steady rate, half of them never closed, under

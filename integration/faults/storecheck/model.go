@@ -160,6 +160,6 @@ func (o *op) doubtfulStep(seen places) step {
 	return func(s *stream) bool {
 		// Refusing a step that changes nothing keeps the search small.
 		before := *s
-		return s.over || !(o.kind == opAppend && seen.taken[s.next]) && change(s) && *s != before
+		return s.over || (o.kind != opAppend || !seen.taken[s.next]) && change(s) && *s != before
 	}
 }
