@@ -173,7 +173,7 @@ func flood(w http.ResponseWriter, events int) {
 
 func TestSlowReaderDelaysNothing(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, c *cluster) {
+	inBothModes(t, func(_ *testing.T, c *cluster) {
 		const events = 48 // more than the sockets can hold
 		c.script(func(w http.ResponseWriter, _ *http.Request, body gjson.Result) {
 			flood(w, int(body.Get("params.arguments.events").Int()))

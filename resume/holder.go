@@ -34,7 +34,7 @@ type holder struct {
 func (s *session) hold(ctx context.Context, in *request, at home, replaces *party) error {
 	h := s.h
 	if h.serving.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // a draining replica leaves the stream to another
 	}
 	leaseID, release := h.leases.Hold()
 	o := &holder{s: s, in: in, at: at, me: party{Token: newName(), Lease: leaseID}, key: s.key.Key(s.state.Load().Standalone)}

@@ -275,7 +275,7 @@ func TestDeleteWhileAnotherReplicaAppends(t *testing.T) {
 
 func TestSessionOutlivesItsEventsButNotItsLifetime(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, c *cluster) {
+	inBothModes(t, func(_ *testing.T, c *cluster) {
 		a, b := c.start(), c.start()
 		client := c.connect(a)
 		client.Call("1", "count", `{}`).Result()

@@ -78,7 +78,7 @@ func TestStandaloneStreamMovesBetweenConnections(t *testing.T) {
 
 func TestStandaloneStreamIsStoredWhileNobodyListens(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, c *cluster) {
+	inBothModes(t, func(_ *testing.T, c *cluster) {
 		a, b := c.listener(), c.listener(resume.WithPollAfter(time.Millisecond))
 		client := c.loud(a)
 		client.On(b.url).Get("").Expect("")
@@ -106,7 +106,7 @@ func TestStandaloneStreamLingersOut(t *testing.T) {
 
 func TestStandaloneGapIsAnnounced(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, c *cluster) {
+	inBothModes(t, func(_ *testing.T, c *cluster) {
 		client := c.loud(c.listener())
 		stream := client.Get("")
 		shout(client, "one", "two", "three")

@@ -69,7 +69,7 @@ func TestReusedRequestIDResumesTheFirstCall(t *testing.T) {
 
 func TestResumeBesideAHalfOpenConnection(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, c *cluster) {
+	inBothModes(t, func(_ *testing.T, c *cluster) {
 		client := c.connect(c.start())
 		cursor := client.Call("1", "count", `{"to":4,"pause":2}`).Take("1").Cursor
 		client.Get(cursor).Take("2")
@@ -178,7 +178,7 @@ func TestPromptAnswerKeepsItsFormAndCostsLittle(t *testing.T) {
 			}
 			w.Header().Set("Content-Type", "application/json; charset=utf-8")
 			w.WriteHeader(http.StatusCreated)
-			fmt.Fprint(w, body)
+			_, _ = fmt.Fprint(w, body)
 		})
 		a := c.start(resume.WithCommitAfter(never))
 		client := c.connect(a)
@@ -244,7 +244,7 @@ func TestOlderClientsGetNoEmptyEvents(t *testing.T) {
 
 func TestBatch(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, c *cluster) {
+	inBothModes(t, func(_ *testing.T, c *cluster) {
 		a, b := c.start(), c.start()
 		client := c.client(a)
 		client.Version = "2025-03-26"
@@ -298,14 +298,14 @@ func TestPollingGivesANewIDEachTime(t *testing.T) {
 
 func TestServerThatEndsItsStreamEarlyIsResumed(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, c *cluster) {
+	inBothModes(t, func(_ *testing.T, c *cluster) {
 		c.script(func(w http.ResponseWriter, r *http.Request, _ gjson.Result) {
 			mcptest.Send(w)
 			switch r.Method + r.Header.Get("Last-Event-ID") {
 			case "POST":
-				fmt.Fprintf(w, "id: one\ndata: %s\n\nretry: 10\n\n", mcptest.Progress(1))
+				_, _ = fmt.Fprintf(w, "id: one\ndata: %s\n\nretry: 10\n\n", mcptest.Progress(1))
 			case "GETone":
-				fmt.Fprintf(w, "data: %s\n\nid: two\ndata: %s\n\ndata: {\"cut", mcptest.Result(`"another call"`), mcptest.Progress(2))
+				_, _ = fmt.Fprintf(w, "data: %s\n\nid: two\ndata: %s\n\ndata: {\"cut", mcptest.Result(`"another call"`), mcptest.Progress(2))
 			case "GETtwo":
 				mcptest.Send(w, mcptest.Result("1"))
 			}
@@ -321,7 +321,7 @@ func TestPollingClosesWhenTheServerDoes(t *testing.T) {
 	proceed := make(chan struct{})
 	c.script(func(w http.ResponseWriter, r *http.Request, _ gjson.Result) {
 		if mcptest.Send(w); r.Method == http.MethodPost {
-			fmt.Fprint(w, "id: one\nretry: 10\ndata:\n\n")
+			_, _ = fmt.Fprint(w, "id: one\nretry: 10\ndata:\n\n")
 			return
 		}
 		<-proceed
@@ -339,7 +339,7 @@ func TestServersRetryTimeReachesTheClient(t *testing.T) {
 	inBothModes(t, func(t *testing.T, c *cluster) {
 		c.script(func(w http.ResponseWriter, _ *http.Request, _ gjson.Result) {
 			mcptest.Send(w)
-			fmt.Fprint(w, "event: close\nretry: 10\ndata:\n\n")
+			_, _ = fmt.Fprint(w, "event: close\nretry: 10\ndata:\n\n")
 		})
 		r := c.connect(c.start()).Call("1", "any", `{}`)
 		r.Expect("error(1,-32603)")

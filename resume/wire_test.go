@@ -51,7 +51,7 @@ func TestUntidyUpstreamStreams(t *testing.T) {
 			case "gzip":
 				w.Header().Set("Content-Encoding", "gzip")
 				z := gzip.NewWriter(w)
-				defer z.Close()
+				defer func() { _ = z.Close() }()
 				out = z
 			case "media type":
 				w.Header().Set("Content-Type", "Text/Event-Stream; charset=utf-8")
@@ -148,7 +148,7 @@ func TestNothingGetsPastTheFilter(t *testing.T) {
 			w.Header().Set("Content-Type", args.Get("type").Str)
 			w.Header().Set("Content-Encoding", args.Get("encoding").Str)
 			w.WriteHeader(int(args.Get("status").Int()))
-			fmt.Fprint(w, strings.ReplaceAll(args.Get("form").Str, "M", secretResult("1")))
+			_, _ = fmt.Fprint(w, strings.ReplaceAll(args.Get("form").Str, "M", secretResult("1")))
 		})
 		a := c.start(resume.WithFilter(redact))
 		clients := []mcptest.Client{c.connect(a), c.client(a), {T: t, URL: a.url, Version: modern}}

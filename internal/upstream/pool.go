@@ -139,7 +139,7 @@ func (p *Pool) Close() {
 }
 
 func (p *Pool) refresh(ctx context.Context) {
-	_, _, _ = p.lookups.Do("", func() (any, error) { //nolint:nilnil // only the waiting is shared
+	_, _, _ = p.lookups.Do("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hop.DialTimeout)
 		defer cancel()
 		for i, t := range p.cfg.Targets {
@@ -154,7 +154,7 @@ func (p *Pool) refresh(ctx context.Context) {
 			}
 			p.update(i, hosts)
 		}
-		return nil, nil
+		return struct{}{}, nil // only the waiting is shared
 	})
 }
 
