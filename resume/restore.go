@@ -124,7 +124,9 @@ func (s *session) move(ctx context.Context, in *request, lost home) error {
 	err := s.h.anywhere(true, func(at home) (err error) {
 		at.Generation = lost.Generation + 1
 		if found, err = s.replay(replaying, in, at, state); err != nil {
-			s.h.spawn(func() { s.h.deleteUpstream(in, found, state.Version) })
+			// The next attempt overwrites found with the session that must live.
+			failed, version := found, state.Version
+			s.h.spawn(func() { s.h.deleteUpstream(in, failed, version) })
 		}
 		return err
 	})
