@@ -15,7 +15,7 @@ build: ## Build bin/streamd
 	go build -ldflags '$(LDFLAGS)' -o bin/streamd ./cmd/streamd
 
 test: servers ## Run every Go test with the race detector
-	go test -race -timeout 20m ./...
+	go test -race -parallel 4 -timeout 20m ./...
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## Check formatting, types, lint and the proto files
 	@unformatted=$$(gofmt -l $$(git ls-files -co --exclude-standard '*.go')); \
