@@ -4,6 +4,7 @@ package interop
 
 import (
 	"net/http/httptest"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -28,5 +29,25 @@ func TestTaskConformance(t *testing.T) {
 	}
 	if _, passed := count(checks, success); passed != 44 {
 		t.Errorf("%d checks pass, want 44: %v", passed, checks)
+	}
+}
+
+func TestTaskWithTheTypeScriptClient(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewServer(ordinaryServer())
+	t.Cleanup(server.Close)
+	proxy := startProxy(t, server.URL+"/mcp", "--task-after", "50ms", "--task-tool", "greet=never,slow_compute=always,protocol_error_job=always,multi_input=always")
+	client := exec.CommandContext(t.Context(), "node", "task_client.mjs", proxy)
+	client.Stderr = t.Output()
+	got, err := client.Output()
+	const want = `greet: no task: Hello, Ann!
+slow_compute: completed: computed it
+slow_compute: cancelled: -
+protocol_error_job: failed: -32603
+multi_input: completed: got map[key:name] map[key:confirm]
+unknown: -32602
+`
+	if err != nil || string(got) != want {
+		t.Fatalf("%v, after:\n%s", err, got)
 	}
 }

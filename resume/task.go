@@ -29,11 +29,8 @@ type Tasks struct {
 	PerCaller int
 }
 
-// The defaults of [Tasks].
-const (
-	DefaultTaskAfter      = 5 * time.Second
-	DefaultTasksPerCaller = 1024
-)
+// DefaultTasksPerCaller is the default of [Tasks.PerCaller].
+const DefaultTasksPerCaller = 1024
 
 // TaskRule says when a tool's calls become tasks.
 type TaskRule int
@@ -56,7 +53,7 @@ const (
 
 // WithTasks gives the server the Tasks extension. Default off.
 func WithTasks(tasks Tasks) Option {
-	tasks.After = positive(tasks.After, DefaultTaskAfter)
+	tasks.After = positive(tasks.After, 5*time.Second)
 	tasks.PerCaller = positive(tasks.PerCaller, DefaultTasksPerCaller)
 	tasks.Tools = maps.Clone(tasks.Tools)
 	if tasks.TTL = max(tasks.TTL, 0); tasks.TTL > 0 {
@@ -77,7 +74,7 @@ var (
 	errNoTask        = &fault{http.StatusBadRequest, codeParams, OutcomeInvalid, "task not found: it is unknown, has expired or is another caller's"}
 	errTaskGone      = &fault{http.StatusBadRequest, codeParams, OutcomePurged, "the task has expired, or the store had no room to keep it"}
 	errTaskID        = &fault{http.StatusBadRequest, codeParams, OutcomeInvalid, "a task id must be a string"}
-	errTaskResponses = &fault{http.StatusBadRequest, codeParams, OutcomeInvalid, "inputResponses must be an object"}
+	errTaskResponses = &fault{http.StatusBadRequest, codeParams, OutcomeInvalid, "inputResponses, and each response in it, must be an object"}
 	errTaskIDs       = &fault{http.StatusBadRequest, codeParams, OutcomeLimit, "taskIds must be an array of at most 256 ids"}
 	errTaskLimit     = &fault{http.StatusTooManyRequests, codeInternal, OutcomeLimit, "the caller is at its limit of running tasks"}
 	errTaskUnstored  = &fault{http.StatusServiceUnavailable, codeInternal, OutcomeUnavailable, "the store did not take the task's next step; the request may have run"}

@@ -3,6 +3,7 @@ package resume
 import (
 	"context"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/mcp-streamd/streamd/internal/jsonrpc"
@@ -86,7 +87,8 @@ func (ts *taskHost) noteAcceptance(ctx context.Context, in *request, id string) 
 		return
 	}
 	if _, err := ts.h.append(ctx, store.AppendRequest{Key: r.key, Events: encodeState(acceptedRecord{credential}), Options: r.options}); err == nil {
-		ts.verdicts.Add(id, verdict{credential, time.Now()})
+		// The id may be a slice of a far larger text.
+		ts.verdicts.Add(strings.Clone(id), verdict{credential, time.Now()})
 	}
 }
 

@@ -3,6 +3,7 @@ package resume
 import (
 	"context"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/mcp-streamd/streamd/internal/jsonrpc"
@@ -21,9 +22,15 @@ type candidate struct {
 	attempt *attempt
 	runner  *runner // set once the caller's limit has room for the task
 
+	// done ends a drain's wait for the call, which goes on when it becomes a task.
+	done     func()
+	progress string
+
 	w     http.ResponseWriter
 	out   *eventWriter // set once the response is a stream
 	tried bool
+	retry time.Duration // the pause before the next probe, after one that was turned away
+	due   *time.Timer
 }
 
 func (ts *taskHost) serveCall(ctx context.Context, w http.ResponseWriter, in *request) error {
@@ -38,6 +45,7 @@ func (ts *taskHost) serveCall(ctx context.Context, w http.ResponseWriter, in *re
 		return h.passThrough(ctx, w, in)
 	}
 	defer h.track(endsByItself)()
+	c.done = sync.OnceFunc(h.track(endsByItself))
 	defer c.close()
 	wait := ts.After
 	if c.rule != TaskWhenSlow {
@@ -64,6 +72,9 @@ func (c *candidate) close() {
 	if c.runner != nil {
 		c.runner.release()
 	}
+	if c.done != nil {
+		c.done()
+	}
 	if c.out != nil {
 		c.out.close()
 	}
@@ -72,7 +83,7 @@ func (c *candidate) close() {
 func (c *candidate) reserve(ctx context.Context) error {
 	caller, err := c.ts.h.identify(ctx, c.in)
 	if err == nil {
-		c.runner, err = c.ts.newRunner(caller)
+		c.runner, err = c.ts.newRunner(caller, c.done)
 	}
 	return err
 }
@@ -80,8 +91,9 @@ func (c *candidate) reserve(ctx context.Context) error {
 // deliver relays the call as it would be without tasks, until it ends or becomes one.
 func (c *candidate) deliver(ctx context.Context, wait time.Duration) error {
 	h, a := c.ts.h, c.attempt
-	due, keepAlive := time.NewTimer(wait), time.NewTicker(h.keepAlive)
-	defer due.Stop()
+	keepAlive := time.NewTicker(h.keepAlive)
+	c.due = time.NewTimer(wait)
+	defer c.due.Stop()
 	defer keepAlive.Stop()
 	for c.out == nil || !c.out.failed {
 		select {
@@ -95,8 +107,9 @@ func (c *candidate) deliver(ctx context.Context, wait time.Duration) error {
 			if c.out == nil {
 				c.out = h.newEventWriter(c.w, a.head)
 			}
+			c.progress = latestProgress(c.progress, frames)
 			c.out.send(frames)
-		case <-due.C:
+		case <-c.due.C:
 			if c.promote(ctx) {
 				return nil
 			}
@@ -143,12 +156,19 @@ func (c *candidate) answer(m jsonrpc.Message) {
 // promote answers the call with a task. If there can be none, the call stays
 // on its connection: the tool is running, and its result is worth more than an error.
 func (c *candidate) promote(ctx context.Context) bool {
-	h := c.ts.h
-	if c.awaitVerdict(ctx) != nil || ctx.Err() != nil {
+	h, a := c.ts.h, c.attempt
+	err := c.probe(ctx)
+	if a.judged.Err() != nil && a.refusal != nil || ctx.Err() != nil {
 		return false
 	}
-	c.tried = true
-	result, err := c.store(ctx)
+	var result []byte
+	if err == nil {
+		c.tried = true
+		result, err = c.store(ctx)
+	} else if rejectedWith(err, http.StatusTooManyRequests, http.StatusInternalServerError) {
+		c.retry = max(2*c.retry, time.Second)
+		c.due.Reset(c.retry)
+	}
 	if ctx.Err() != nil {
 		// Nobody will learn the task's id, so it is left to expire.
 		return false
@@ -158,25 +178,23 @@ func (c *candidate) promote(ctx context.Context) bool {
 		return false
 	}
 	c.runner.start(c.attempt)
-	c.runner, c.attempt = nil, nil
+	c.runner, c.attempt, c.done = nil, nil, nil
 	c.answer(resultOf(c.in.requests[0].ID, result))
 	return true
 }
 
-// awaitVerdict keeps a task from hiding the server's 401, and from being
+// probe keeps a task from hiding the server's 401, and from being
 // stored for a stranger. Many servers give no status until the tool returns,
-// so it probes meanwhile. One that is too busy for that has not refused either.
-func (c *candidate) awaitVerdict(ctx context.Context) error {
+// so they are asked meanwhile. One that is too busy for that has not refused either.
+func (c *candidate) probe(ctx context.Context) error {
 	a := c.attempt
-	if a.judged.Err() == nil {
-		probing, cancel := until(ctx, a.judged)
-		defer cancel(nil)
-		if err := c.ts.probe(probing, c.in); a.judged.Err() == nil && err != nil && !isSilence(err) {
-			return err
-		}
-	}
 	if a.judged.Err() != nil {
-		return a.refusal
+		return nil
+	}
+	probing, cancel := until(ctx, a.judged)
+	defer cancel(nil)
+	if err := c.ts.probe(probing, c.in); a.judged.Err() == nil && err != nil && !isSilence(err) {
+		return err
 	}
 	return nil
 }
@@ -188,6 +206,7 @@ func (c *candidate) store(ctx context.Context) (result []byte, err error) {
 		}
 	}
 	r := c.runner
+	r.progress = c.progress
 	if r.task, err = c.ts.create(ctx, r.caller, r.working(0)); err != nil {
 		r.release()
 		return nil, err

@@ -1,14 +1,15 @@
 package resume
 
 import (
-	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"io"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -21,6 +22,9 @@ import (
 const (
 	maxListenedTasks = 256
 
+	// listenedAtOnce bounds the results that one subscription holds in memory.
+	listenedAtOnce = 4
+
 	pathTaskIDs      = "params.notifications.taskIds"
 	pathSubscription = `_meta.io\.modelcontextprotocol/subscriptionId`
 )
@@ -32,6 +36,7 @@ type subscription struct {
 	visitor visitor
 	asked   jsonrpc.Message
 	batches chan []frame
+	turns   chan struct{}
 }
 
 func (ts *taskHost) serveListen(ctx context.Context, w http.ResponseWriter, in *request) error {
@@ -56,7 +61,7 @@ func (ts *taskHost) serveListen(ctx context.Context, w http.ResponseWriter, in *
 	listening, cancel := until(ctx, h.serving)
 	defer cancel(nil)
 
-	s := &subscription{ts: ts, asked: m, batches: make(chan []frame)}
+	s := &subscription{ts: ts, asked: m, batches: make(chan []frame), turns: make(chan struct{}, listenedAtOnce)}
 	if s.visitor, err = ts.authenticate(listening, in, ours...); err != nil {
 		return err
 	}
@@ -220,27 +225,49 @@ func (s *subscription) relayUpstream(ctx context.Context, up serverSubscription)
 
 // watch sends a task's state now and after each change, until it has ended.
 func (s *subscription) watch(ctx context.Context, id string) error {
-	var sent []byte
+	var sent [sha256.Size]byte
 	for {
-		t, err := s.ts.open(ctx, id, s.visitor.Caller)
-		if err != nil {
-			return err
-		}
-		view, err := s.ts.describe(ctx, s.visitor.in, t)
-		if err != nil {
-			return err
-		}
-		params, err := view.JSON()
-		if err == nil && !bytes.Equal(params, sent) {
-			sent, err = params, handOver(ctx, s.batches, framesFor(s.notification(methodTaskChanged, string(params))))
-		}
-		if err != nil || view.Terminal() {
+		t, err := s.report(ctx, id, &sent)
+		if t == nil {
 			return err
 		}
 		if err := s.ts.awaitChange(ctx, t); err != nil {
 			return err
 		}
 	}
+}
+
+// report sends a task's state, unless that is what was sent last. It returns
+// the task if more can follow.
+func (s *subscription) report(ctx context.Context, id string, sent *[sha256.Size]byte) (*storedTask, error) {
+	select {
+	case s.turns <- struct{}{}:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	yield := sync.OnceFunc(func() { <-s.turns })
+	defer yield()
+	t, err := s.ts.open(ctx, id, s.visitor.Caller)
+	if err != nil {
+		return nil, err
+	}
+	if t.Kind == task.Handed {
+		yield() // a slow server must not hold up the other tasks
+	}
+	view, err := s.ts.describe(ctx, s.visitor.in, t)
+	if err != nil {
+		return nil, err
+	}
+	params, err := view.JSON()
+	if sum := sha256.Sum256(params); err == nil && sum != *sent {
+		*sent, err = sum, handOver(ctx, s.batches, framesFor(s.notification(methodTaskChanged, string(params))))
+	}
+	if err != nil || view.Terminal() {
+		return nil, err
+	}
+	// The wait may be long, and needs no payload.
+	t.Call, t.Requests, t.Responses = nil, nil, nil
+	return t, nil
 }
 
 // awaitChange returns when the task is worth reading again. If its replica
@@ -255,8 +282,12 @@ func (ts *taskHost) awaitChange(ctx context.Context, t *storedTask) error {
 	defer group.Wait()
 	waiting, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stream := t.stream
-	if t.Kind == task.Working {
+	stream, woken := t.stream, errors.New("woken")
+	if t.Kind == task.Asked {
+		// Expiry is not an event. The bounds allow for the store's clock.
+		left := max(min(time.Until(t.Stated.Add(t.retention)), t.retention), task.PollInterval)
+		defer time.AfterFunc(left, func() { cancel(woken) }).Stop()
+	} else {
 		group.Go(func() {
 			err := storeFault(h.leases.AwaitLoss(waiting, t.Lease, h.storeHold))
 			if err == nil {
@@ -267,11 +298,12 @@ func (ts *taskHost) awaitChange(ctx context.Context, t *storedTask) error {
 			}
 		})
 	}
-	woken := errors.New("woken")
 	err := h.follow(waiting, stream.Key, stream.Next-1, stream.Epoch, func(store.Event) error { return woken })
-	switch {
-	case waiting.Err() != nil:
-		return context.Cause(waiting)
+	switch cause := context.Cause(waiting); {
+	case errors.Is(cause, woken):
+		return nil
+	case cause != nil:
+		return cause
 	case err == nil:
 		return errTaskGone // sealed from outside, with no last event
 	case errors.Is(err, woken), errors.Is(err, store.ErrEventsPurged):

@@ -89,6 +89,10 @@ func (ts *taskHost) update(ctx context.Context, v visitor, t *storedTask) error 
 	changed, err := ts.change(h.storing, t, func() *task.Event {
 		fresh, all := t.Accept(given)
 		switch {
+		case !fresh.AreObjects():
+			// The server would fail the whole task for it.
+			refusal = errTaskResponses
+			return nil
 		case len(fresh) == 0:
 			return nil
 		case all == nil:
@@ -102,7 +106,7 @@ func (ts *taskHost) update(ctx context.Context, v visitor, t *storedTask) error 
 			refusal = v.silence
 		}
 		if refusal == nil && r == nil {
-			r, refusal = ts.newRunner(v.Caller)
+			r, refusal = ts.newRunner(v.Caller, nil)
 		}
 		if refusal != nil {
 			return nil

@@ -1,6 +1,7 @@
 package resume
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,8 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/mcp-streamd/streamd/internal/jsonrpc"
 	"github.com/mcp-streamd/streamd/internal/lease"
@@ -32,13 +35,16 @@ type runner struct {
 	renewed  time.Time // by this replica's clock
 }
 
-func (ts *taskHost) newRunner(caller Caller) (*runner, error) {
+// newRunner takes over done, which a drain may already be waiting for, unless that is nil.
+func (ts *taskHost) newRunner(caller Caller, done func()) (*runner, error) {
 	unreserve, err := ts.reserve(caller)
 	if err != nil {
 		return nil, err
 	}
 	id, unhold := ts.h.leases.Hold()
-	done := ts.h.track(endsByItself)
+	if done == nil {
+		done = ts.h.track(endsByItself)
+	}
 	return &runner{ts: ts, caller: caller, run: newName(), lease: id, release: sync.OnceFunc(func() {
 		unreserve()
 		unhold()
@@ -73,7 +79,7 @@ func (r *runner) work(a *attempt) {
 	defer cancel()
 	stream := r.task.stream
 	watcher.Go(func() {
-		if h.awaitSeal(ctx, stream) {
+		if h.awaitEnd(ctx, stream) {
 			cancel()
 		}
 	})
@@ -104,13 +110,13 @@ func (r *runner) work(a *attempt) {
 	}
 }
 
-// awaitSeal reports whether the stream was sealed before ctx ended.
-func (h *Handler) awaitSeal(ctx context.Context, stream store.StreamInfo) bool {
+// awaitEnd reports whether the stream was sealed or dropped before ctx ended.
+func (h *Handler) awaitEnd(ctx context.Context, stream store.StreamInfo) bool {
 	for {
 		// Following from past the end reads no events.
 		err := h.follow(ctx, stream.Key, math.MaxInt64, stream.Epoch, func(store.Event) error { return nil })
-		if !isOutage(err) || !lease.Sleep(ctx, outagePause) {
-			return err == nil && ctx.Err() == nil
+		if err == nil || isTaskGone(taskFault(err)) || !lease.Sleep(ctx, 10*outagePause) {
+			return ctx.Err() == nil
 		}
 	}
 }
@@ -127,11 +133,7 @@ func (r *runner) await(ctx context.Context, notes <-chan []frame) bool {
 			if !more {
 				return true
 			}
-			for _, f := range frames {
-				if m := (jsonrpc.Message{Raw: f.data}); m.Get("method").Str == "notifications/progress" {
-					r.progress = task.Brief(m.Get("params.message").Str)
-				}
-			}
+			r.progress = latestProgress(r.progress, frames)
 		case <-tick.C:
 			if !r.renew(ctx) {
 				return false
@@ -140,6 +142,16 @@ func (r *runner) await(ctx context.Context, notes <-chan []frame) bool {
 			return false
 		}
 	}
+}
+
+// latestProgress returns the last progress message in frames, or else the one before them.
+func latestProgress(message string, frames []frame) string {
+	for _, f := range frames {
+		if m := (jsonrpc.Message{Raw: f.data}); m.Get("method").Str == "notifications/progress" {
+			message = cmp.Or(task.Brief(m.Get("params.message").Str), message)
+		}
+	}
+	return message
 }
 
 // renew states the task again if that is due, and reports whether it is still this runner's.
@@ -175,8 +187,13 @@ func (r *runner) conclude(a *attempt) (task.Event, Outcome, error) {
 			return e, "", fmt.Errorf("%w: its task has no id", errWithheld)
 		}
 	case resultInput:
-		call, err := task.NewCall(a.in.requests[0].Get("params").Raw, a.in.Header, m.Get("result.requestState").Raw)
-		if requests := m.Get("result.inputRequests"); err == nil && requests.Exists() {
+		requests, state := m.Get("result.inputRequests"), m.Get("result.requestState")
+		if requests.Type == gjson.Null && state.Type == gjson.Null {
+			// To go on would be to run the tool again from its start.
+			return e, "", fmt.Errorf("%w: it has neither inputRequests nor requestState", errWithheld)
+		}
+		call, err := task.NewCall(a.in.requests[0].Get("params").Raw, a.in.Header, state.Raw)
+		if err == nil && requests.Exists() {
 			err = json.Unmarshal([]byte(requests.Raw), &e.Requests)
 		}
 		if err != nil {
@@ -235,12 +252,15 @@ func (r *runner) store(e task.Event, outcome Outcome) {
 }
 
 // disown ends a claim that may have been stored though its call was never sent.
+// One that is still on its way is fenced by stating the task again in its place.
 func (r *runner) disown() {
-	h := r.ts.h
+	h, t := r.ts.h, r.task
+	claim := t.stream.Next
 	r.release()
 	h.spawn(func() {
 		for lease.Sleep(h.alive, outagePause) {
-			if err := r.ts.refresh(h.alive, r.task); !isOutage(err) || isTaskGone(err) {
+			err := r.ts.advance(h.alive, t, t.Event, "", func() bool { return t.stream.Next == claim })
+			if !isOutage(err) || isTaskGone(err) {
 				r.store(failedBy(errTaskUnstored), OutcomeUnavailable)
 				return
 			}

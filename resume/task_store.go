@@ -115,9 +115,25 @@ func (ts *taskHost) open(ctx context.Context, id string, caller Caller) (*stored
 	return t, nil
 }
 
-// refresh applies what has been stored since t was read.
+// refresh reads t again after an append to it was refused. If that fails, t stays as it was.
 func (ts *taskHost) refresh(ctx context.Context, t *storedTask) error {
-	return ts.catchUp(ctx, t, t.stream.Next)
+	fresh := *t
+	err := ts.catchUp(ctx, &fresh, t.stream.Next)
+	if err == nil && fresh.stream.Next == t.stream.Next {
+		// Nothing is new, so the store has rolled back or the stream was sealed from outside.
+		if fresh.stream, err = ts.h.stat(ctx, t.stream.Key); err != nil {
+			return taskFault(err)
+		}
+		if fresh.stream.Epoch != t.stream.Epoch || fresh.stream.Sealed && fresh.stream.Next == t.stream.Next {
+			return errTaskGone
+		}
+		fresh.State = task.State{}
+		err = ts.catchUp(ctx, &fresh, fresh.stream.First)
+	}
+	if err == nil {
+		*t = fresh
+	}
+	return err
 }
 
 func (ts *taskHost) catchUp(ctx context.Context, t *storedTask, from int64) error {
@@ -169,10 +185,6 @@ func (ts *taskHost) change(ctx context.Context, t *storedTask, decide func() *ta
 		if errors.Is(err, store.ErrConflict) || errors.Is(err, store.ErrSealed) {
 			if err := ts.refresh(ctx, t); err != nil {
 				return false, err
-			}
-			if t.stream.Next == index {
-				// The stream was sealed from outside, or the store rolled back.
-				return false, errTaskGone
 			}
 			continue
 		}

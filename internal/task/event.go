@@ -37,6 +37,16 @@ func (k Kind) Terminal() bool { return k == Completed || k == Failed || k == Can
 // Members is a JSON object whose values are left as they came.
 type Members map[string]json.RawMessage
 
+// AreObjects reports whether every value is a JSON object.
+func (m Members) AreObjects() bool {
+	for _, value := range m {
+		if !bytes.HasPrefix(value, []byte("{")) {
+			return false
+		}
+	}
+	return true
+}
+
 // Event is one step of a task.
 type Event struct {
 	Kind Kind `json:"kind"`
