@@ -62,7 +62,7 @@ func TestRoutes(t *testing.T) {
 	routes := p.Routes(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) }), []string{"/token", "/api/"})
 	for status, paths := range map[int][]string{
 		http.StatusTeapot: {"/api/mcp", "/api/%6dcp"},
-		http.StatusOK:     {"/.well-known/oauth-protected-resource/api/mcp", "/token", "/api/other", "/api/"},
+		http.StatusOK:     {"/token", "/api/other", "/api/"},
 		http.StatusNotFound: {
 			"/", "/token/x", "/api/mcp/", "/api/MCP", "/api/mcp/x", "/api//mcp", "/api/./mcp", "/api/mcp;x", "/api/%256dcp", "/api/mcp%20",
 			"/api/mcp//", "/.well-known/../api/mcp", "/.well-known/..%5capi/mcp",
@@ -73,6 +73,21 @@ func TestRoutes(t *testing.T) {
 			if routes.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodPost, path, nil)); w.Code != status {
 				t.Errorf("%s: got %d, want %d", path, w.Code, status)
 			}
+		}
+	}
+}
+
+// Many servers take a POST to any path for an MCP request.
+func TestWellKnownIsOnlyRead(t *testing.T) {
+	t.Parallel()
+	routes := newPool(t, Config{}, "http://127.0.0.1"+echo(t)+"/mcp").Routes(nil, nil)
+	for method, status := range map[string]int{
+		http.MethodGet: http.StatusOK, http.MethodHead: http.StatusOK, http.MethodOptions: http.StatusOK,
+		http.MethodPost: http.StatusNotFound, http.MethodDelete: http.StatusNotFound,
+	} {
+		w := httptest.NewRecorder()
+		if routes.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), method, "/.well-known/oauth-protected-resource/mcp", nil)); w.Code != status {
+			t.Errorf("%s: got %d, want %d", method, w.Code, status)
 		}
 	}
 }
