@@ -164,6 +164,21 @@ func TestWithNoServerOnlyTheLastAcceptedCredentialReplays(t *testing.T) {
 	fresh.Get(cursor).Want(http.StatusBadGateway)
 }
 
+func TestRefusalOfOneCredentialDoesNotHideAnothers(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	revoked := c.guard()
+	a, b := c.start(resume.WithCaller(byToken)), c.start(resume.WithCaller(byToken))
+	client := c.client(a).With("Authorization", "ada/good/read").Initialize().On(b.url)
+	revoked.Store("ada/bad/read", true)
+	client.With("Authorization", "ada/bad/read").Get("").Want(http.StatusUnauthorized)
+	revoked.Store("ada/good/read", true)
+	client.Get("").Want(http.StatusUnauthorized)
+	kill(c.upstreams[0])
+	mcptest.Eventually(t, "the refusal is stored", func() bool { return strings.Contains(c.dump(), `{"credential":""}`) })
+	client.Get("").Want(http.StatusBadGateway)
+}
+
 func TestForwardingNeedsTheSecret(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

@@ -124,7 +124,9 @@ func (c *call) run() {
 	}
 	// Hanging up does not cancel a request in these revisions.
 	if f := faultOf(err); f == errIdle || f == errDetached || f == errNoSession || f == errEventSize {
-		c.cancelUpstream()
+		c.mu.Lock()
+		c.cancelUpstream(c.waiting)
+		c.mu.Unlock()
 	}
 	c.finish(err)
 	c.s.h.observer(Observation{Kind: KindCall, Outcome: c.outcome, Duration: time.Since(c.started)})
@@ -241,8 +243,12 @@ func (c *call) receive(messages []jsonrpc.Message) bool {
 func (c *call) cancelRequest(id jsonrpc.ID, announce bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if _, ok := c.waiting.take(id); !ok || c.outcome != "" {
+	asked, ok := c.waiting.take(id)
+	if !ok || c.outcome != "" {
 		return
+	}
+	if !announce {
+		c.passOnCancellation(pending{asked})
 	}
 	if announce || len(c.waiting) == 0 {
 		c.publish([]record{cancelRecord(id, c.waiting)})
@@ -252,10 +258,17 @@ func (c *call) cancelRequest(id jsonrpc.ID, announce bool) {
 	}
 }
 
-func (c *call) cancelUpstream() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, m := range c.waiting {
+// passOnCancellation is for requests that another replica has ended. That told
+// the server named in the store, which a slow restore may since have replaced.
+// The caller holds c.mu.
+func (c *call) passOnCancellation(requests pending) {
+	if c.journal.generation != c.at.Load().Generation {
+		c.cancelUpstream(requests)
+	}
+}
+
+func (c *call) cancelUpstream(requests pending) {
+	for _, m := range requests {
 		c.s.notifyServer(c.in, *c.at.Load(), jsonrpc.NewRequest("", methodCancelled, fmt.Sprintf(`{"requestId":%s}`, m.ID)))
 	}
 }

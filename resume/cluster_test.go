@@ -91,6 +91,13 @@ func (c *cluster) newServer() (h http.Handler) {
 	return h
 }
 
+func (c *cluster) newStore() store.EventStore {
+	c.config.Now = func() time.Time { return time.Now().Add(time.Duration(c.skew.Load())) }
+	s := must(memory.New(c.config))
+	c.t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
 func (c *cluster) addUpstream() {
 	s := httptest.NewServer(c.newServer())
 	c.t.Cleanup(func() { kill(s) })
@@ -147,9 +154,7 @@ func (c *cluster) start(opts ...resume.Option) *replica {
 	t.Helper()
 	logger := slog.New(slog.NewTextHandler(&c.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	if c.store == nil {
-		c.config.Now = func() time.Time { return time.Now().Add(time.Duration(c.skew.Load())) }
-		c.store = must(memory.New(c.config))
-		t.Cleanup(func() { _ = c.store.Close() })
+		c.store = c.newStore()
 	}
 	r := &replica{http: httptest.NewUnstartedServer(nil), store: &faultyStore{EventStore: c.store}}
 	r.url = "http://" + r.http.Listener.Addr().String() + "/mcp"

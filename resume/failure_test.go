@@ -214,6 +214,9 @@ func TestUpstreamLimits(t *testing.T) {
 			switch body.Get("params.name").Str {
 			case "large event":
 				mcptest.Send(w, mcptest.Progress(1), large)
+			case "large step":
+				// In one write, so that the result is read together with it.
+				mcptest.Send(w, strings.Replace(mcptest.Progress(2), `"p"`, `"`+strings.Repeat("x", 2000)+`"`, 1)+"\n\ndata: "+mcptest.Result("1"))
 			case "large body":
 				mcptest.JSON(w, large)
 			case "silence":
@@ -225,6 +228,7 @@ func TestUpstreamLimits(t *testing.T) {
 		hasty := c.start(resume.WithLimits(resume.Limits{UpstreamIdle: 50 * time.Millisecond}))
 		for _, client := range []mcptest.Client{c.connect(sized), {T: t, URL: sized.url, Version: modern}} {
 			client.Call("1", "large event", `{}`).Expect("1 error(1,-32600)")
+			client.Call("1", "large step", `{}`).Expect("error(1,-32600)")
 			client.Call("1", "large body", `{}`).Expect("error(1,-32600)")
 			failure := client.On(hasty.url).Call("1", "silence", `{}`).Expect("error(1,-32603)")[0]
 			equal(t, "reason", strings.Contains(failure.Data, "silent"), true)

@@ -43,6 +43,7 @@ var (
 	errMethod      = &fault{http.StatusMethodNotAllowed, codeInvalid, OutcomeInvalid, "method not allowed"}
 	errEnded       = &fault{http.StatusMethodNotAllowed, codeInvalid, OutcomeEnded, "the stream has ended"}
 	errAccept      = &fault{http.StatusNotAcceptable, codeInvalid, OutcomeInvalid, "Accept must allow text/event-stream"}
+	errEncoding    = &fault{http.StatusUnsupportedMediaType, codeInvalid, OutcomeInvalid, "the body must be UTF-8, with no Content-Encoding"}
 	errNoSession   = &fault{http.StatusNotFound, codeInvalid, OutcomeNoSession, "session not found"}
 
 	errBodySize  = &fault{http.StatusRequestEntityTooLarge, codeInvalid, OutcomeLimit, "the request body is larger than the limit"}

@@ -113,12 +113,12 @@ func (o *holder) open(ctx context.Context) (*source, error) {
 	if generation, id, _ := strings.Cut(o.upstream, " "); generation == strconv.Itoa(o.at.Generation) {
 		out.cursor = id
 	}
-	for conflicts := 0; ; {
+	for conflicts, wanted := 0, out.cursor; ; {
 		resp, err := h.send(ctx, o.in, o.at, out)
 		switch {
 		case err == nil && isEventStream(resp.Header):
 			src := h.newSource(resp)
-			src.cursor = out.cursor
+			src.cursor, src.skipped = out.cursor, out.cursor != wanted
 			return src, nil
 		case err == nil:
 			resp.Close()
@@ -137,6 +137,11 @@ func (o *holder) open(ctx context.Context) (*source, error) {
 
 func (o *holder) pump(ctx context.Context, src *source) error {
 	defer func() { src.resp.Close() }()
+	if src.skipped {
+		if err := o.store(ctx, []record{{kind: kindGap, upstream: o.place("")}}, ""); err != nil {
+			return err
+		}
+	}
 	for {
 		messages, err := src.next()
 		var records []record
@@ -164,12 +169,16 @@ func (o *holder) pump(ctx context.Context, src *source) error {
 	}
 }
 
+func (o *holder) place(serverCursor string) string {
+	return strconv.Itoa(o.at.Generation) + " " + serverCursor
+}
+
 // store appends records. These have no other way to a client, so it outwaits
 // an outage; if some are lost all the same, it leaves a gap that readers see.
 func (o *holder) store(ctx context.Context, records []record, serverCursor string) error {
 	h := o.s.h
 	if serverCursor != "" && len(records) > 0 {
-		records[len(records)-1].upstream = strconv.Itoa(o.at.Generation) + " " + serverCursor
+		records[len(records)-1].upstream = o.place(serverCursor)
 	}
 	for len(records) > 0 {
 		req := store.AppendRequest{Key: o.key, Events: storable(records), MinIndex: o.last + 1, Producer: h.producers.Acquire(o.key)}

@@ -29,7 +29,8 @@ type Filter func(r *http.Request, m Message) (json.RawMessage, error)
 
 // An Authorizer decides on each message from a client. For a request with no
 // body, such as a resume or a DELETE, it is called once with an empty Message.
-// An error denies, whatever else it returns.
+// An error denies, whatever else it returns. A body that is labelled as anything
+// but plain UTF-8 gets 415, since the server might read it differently.
 type Authorizer func(r *http.Request, m Message) (bool, error)
 
 // WithFilter sets the filter. Its errors are logged and never sent. Default none.
@@ -43,6 +44,9 @@ func WithAuthorizer(authorizer Authorizer) Option {
 func (h *Handler) authorize(ctx context.Context, in *request) error {
 	if h.authorizer == nil {
 		return nil
+	}
+	if len(in.messages) > 0 && !isPlainUTF8(in.Header) {
+		return errEncoding
 	}
 	messages := in.messages
 	if len(messages) == 0 {

@@ -23,6 +23,8 @@ type journal struct {
 	epoch   store.Epoch
 	release func() // gives up the lease
 
+	generation int // of the server, as the stream's attributes give it
+
 	abandoned atomic.Bool // off, for those who do not hold the call's lock
 }
 
@@ -83,7 +85,8 @@ func (c *call) store(records []record) (index int64, count int, err error) {
 		Epoch: j.epoch, MinIndex: j.next,
 	}
 	if j.epoch == 0 {
-		stored := storedCall{requests: c.in.requests, started: c.started, generation: c.at.Load().Generation}
+		j.generation = c.at.Load().Generation
+		stored := storedCall{requests: c.in.requests, started: c.started, generation: j.generation}
 		if !req.Seal {
 			stored.lease, j.release = h.leases.Hold()
 		}
@@ -116,6 +119,7 @@ func (c *call) abandon(err error) {
 // learns how from the store. The caller holds c.mu.
 func (c *call) yield() {
 	c.outcome = OutcomeLost
+	c.passOnCancellation(c.waiting)
 	if e, err := c.s.h.latest(c.s.h.storing, c.s.key.Key(c.name)); err == nil {
 		if rec, err := decodeRecord(e.Data); err == nil && rec.end != "" {
 			c.outcome = rec.end

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mcp-streamd/streamd/internal/lease"
@@ -48,6 +49,8 @@ type listener struct {
 	in  *request
 	me  party
 	key store.Key
+
+	claimed atomic.Int64 // the last event that it has read
 }
 
 // serveStandalone serves the standalone stream from a cursor, or from the last
@@ -57,7 +60,9 @@ func (s *session) serveStandalone(ctx context.Context, w http.ResponseWriter, in
 	leaseID, release := h.leases.Hold()
 	defer release()
 	l := &listener{s: s, in: in, me: party{Token: newName(), Lease: leaseID}, key: s.key.Key(at.stream)}
+	var unread bool
 	state, _, err := s.listeners().update(ctx, func(state *listenerState) bool {
+		unread = state.Reader == party{} && state.Holder != party{}
 		state.Reader, state.Wanted = l.me, true
 		return true
 	})
@@ -67,7 +72,11 @@ func (s *session) serveStandalone(ctx context.Context, w http.ResponseWriter, in
 	delivered, resumed := state.Delivered, at.index != noIndex
 	defer func() { l.leave(delivered) }()
 
-	info, err := l.ensureStream(ctx, max(state.Delivered, state.Stored))
+	last := max(state.Delivered, state.Stored)
+	if unread {
+		last++ // if the stream is missing, nothing says how far its holder got
+	}
+	info, err := l.ensureStream(ctx, last)
 	if err != nil {
 		return storeFault(err)
 	}
@@ -117,6 +126,7 @@ func (l *listener) serve(ctx context.Context, out *eventWriter, sent func([]fram
 	defer h.renew(reading, func(ctx context.Context) error { return h.store.Touch(ctx, l.s.key) })()
 
 	batches, from := make(chan []frame), out.at.index
+	l.claimed.Store(from)
 	group.Go(func() {
 		defer close(batches)
 		cancel(l.read(reading, from, batches))
@@ -168,6 +178,7 @@ func (l *listener) read(ctx context.Context, from int64, batches chan<- []frame)
 			}
 		}
 		from = frames[len(frames)-1].index
+		l.claimed.Store(from)
 		_, mine, err := l.s.listeners().update(ctx, func(state *listenerState) bool {
 			state.Delivered = max(state.Delivered, from)
 			return state.Reader == l.me
@@ -212,6 +223,9 @@ func (l *listener) supervise(ctx context.Context) error {
 			continue // the client is about to be sent to a replica that will
 		}
 		if err = l.s.refresh(ctx); err == nil {
+			err = l.reclaim(ctx)
+		}
+		if err == nil {
 			err = l.s.probe(ctx, l.in)
 		}
 		if err == nil {
@@ -221,6 +235,17 @@ func (l *listener) supervise(ctx context.Context) error {
 			return fmt.Errorf("reopen the server's stream: %w", err)
 		}
 	}
+}
+
+// reclaim keeps the next holder from using again, after the store has rolled
+// back, the indexes that this client is already past.
+func (l *listener) reclaim(ctx context.Context) error {
+	_, _, err := l.s.listeners().update(ctx, func(state *listenerState) bool {
+		behind := state.Delivered < l.claimed.Load()
+		state.Delivered = l.claimed.Load()
+		return behind
+	})
+	return storeFault(err)
 }
 
 // awaitVacancy returns errVacant, and the holder to replace, once there is

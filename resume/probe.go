@@ -81,8 +81,7 @@ func (s *session) noteVerdict(in *request, accepted bool) {
 		credential = ""
 	}
 	a.mu.Lock()
-	changed := a.credential != credential
-	due := changed || time.Since(a.stored) >= s.h.sweeper.renewal()
+	due := !accepted || a.credential != credential || time.Since(a.stored) >= s.h.sweeper.renewal()
 	if due {
 		a.credential, a.stored = credential, time.Now()
 	}

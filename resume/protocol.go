@@ -3,6 +3,7 @@ package resume
 import (
 	"mime"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -44,6 +45,15 @@ func atLeast(version, revision string) bool {
 func isEventStream(header http.Header) bool {
 	return strings.Contains(strings.ToLower(header.Get("Content-Type")), mediaSSE)
 }
+
+// isPlainUTF8 reports whether no server would decode the body into other text.
+func isPlainUTF8(header http.Header) bool {
+	encoding := strings.ToLower(strings.Join(header.Values("Content-Encoding"), ","))
+	media := strings.ToLower(strings.Join(header.Values("Content-Type"), ","))
+	return (encoding == "" || encoding == "identity") && strings.Count(media, "charset") == len(utf8Charset.FindAllString(media, -1))
+}
+
+var utf8Charset = regexp.MustCompile(`charset="?utf-?8"?\s*(;|$)`)
 
 func acceptsEventStream(header http.Header) bool {
 	accept := strings.Join(header.Values("Accept"), ",")

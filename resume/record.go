@@ -22,7 +22,7 @@ const (
 	kindMessage recordKind = 'm' // from the server
 	kindFault   recordKind = 'f' // an error response of streamd's own
 	kindCancel  recordKind = 'c' // data is the id of a cancelled request
-	kindGap     recordKind = 'g' // stands where a forgotten standalone stream left off
+	kindGap     recordKind = 'g' // stands where messages of a standalone stream may be missing
 )
 
 // record is an event of a call's stream or of a standalone stream. It is

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/mcp-streamd/streamd/store"
 )
@@ -80,7 +81,7 @@ func (s *session) resumeCall(ctx context.Context, w http.ResponseWriter, in *req
 // resumePoint returns the index to replay after, which is never the client's
 // if that is past the end, and whether the client needs nothing more.
 func (h *Handler) resumePoint(ctx context.Context, c storedCall, index int64) (from int64, complete bool, err error) {
-	last := c.Next - 1
+	last := max(c.Next-1, 0) // renewing a stream that the store has lost leaves it empty
 	if !c.Sealed || index < last-1 {
 		return min(index, last), false, nil
 	}
@@ -126,7 +127,7 @@ func (h *Handler) followCall(ctx context.Context, out *eventWriter, in *request,
 	})
 	if !c.Sealed {
 		group.Go(func() {
-			err := h.leases.AwaitLoss(reading, c.lease, h.storeHold)
+			err := h.awaitWriterLoss(reading, c)
 			if err == nil {
 				h.log.fault("call failed", in, errLost)
 				err = h.amend(reading, c, func(waiting pending) []record { return faultRecords(waiting, errLost) })
@@ -159,6 +160,22 @@ func (h *Handler) followCall(ctx context.Context, out *eventWriter, in *request,
 		out.fail(in, waiting, errUnstored)
 	}
 	return callEnded
+}
+
+// awaitWriterLoss returns nil once nobody writes the call. Its replica may be
+// alive and done with it, if the store has rolled back the ending; that shows
+// in the renewals, which a running call never stops making.
+func (h *Handler) awaitWriterLoss(ctx context.Context, c storedCall) error {
+	const missedRenewals = 3
+	return h.leases.AwaitEnd(ctx, c.lease, h.storeHold, func(lastBeat time.Time) bool {
+		stale := func() bool { return lastBeat.Sub(c.Updated) > missedRenewals*h.sweeper.renewal() }
+		if !stale() {
+			return false
+		}
+		info, err := h.stat(ctx, c.Key)
+		c.Updated = info.Updated
+		return err == nil && !info.Sealed && stale()
+	})
 }
 
 func handOver(ctx context.Context, batches chan<- []frame, frames []frame) error {

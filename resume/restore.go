@@ -139,7 +139,8 @@ func (s *session) move(ctx context.Context, in *request, lost home) error {
 	for state.home() == lost && (err == nil || errors.Is(err, store.ErrConflict)) {
 		next := state.index + 1
 		err = s.record(ctx, sessionChange{Home: &found}, &next)
-		if failure := s.refresh(ctx); failure != nil {
+		// A conflict may also mean that the store has rolled back behind the cache.
+		if failure := s.readFrom(ctx, nil); failure != nil {
 			err = failure
 		} else if !errors.Is(err, store.ErrConflict) {
 			err = storeFault(err)

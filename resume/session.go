@@ -107,6 +107,8 @@ func (s *session) readFrom(ctx context.Context, known *sessionState) error {
 		return next.apply(e)
 	})
 	switch {
+	case known != nil && errors.Is(err, store.ErrEventsPurged) && !errors.Is(err, store.ErrSessionClosed):
+		return s.readFrom(ctx, nil) // a restored backup has the record under another epoch
 	case errors.Is(err, store.ErrNotFound), errors.Is(err, store.ErrEventsPurged), err == nil && known == nil && next == nil:
 		s.h.sessions.Remove(s.id)
 		return errNoSession

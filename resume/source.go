@@ -58,9 +58,11 @@ type source struct {
 	h      *Handler
 	resp   *exchange.Response
 	events *sse.Reader
+	held   []sse.Event // read together with one that was too large, and after it
 
-	cursor string        // the server's last event id
-	retry  time.Duration // the pause that the server asked for
+	cursor  string        // the server's last event id
+	retry   time.Duration // the pause that the server asked for
+	skipped bool          // the server could not go on from where it was left
 
 	// The state of reconnecting.
 	triedAt  string
@@ -90,11 +92,17 @@ func (s *source) next() ([]jsonrpc.Message, error) {
 		}
 		s.events = sse.NewReader(r, s.h.limits.EventBytes)
 	}
-	events, err := s.events.Read()
+	var err error
+	events := s.held
+	if s.held = nil; len(events) == 0 {
+		events, err = s.events.Read()
+	}
 	var messages []jsonrpc.Message
-	for _, e := range events {
+	for i, e := range events {
 		if e.TooLarge {
-			err = errEventSize
+			// What follows must not be delivered ahead of the error.
+			s.held, err = events[i+1:], errEventSize
+			break
 		}
 		if e.HasID && len(e.ID) <= maxServerCursor {
 			s.cursor = e.ID

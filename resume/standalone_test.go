@@ -4,11 +4,14 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/tidwall/gjson"
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
 	"github.com/mcp-streamd/streamd/resume"
@@ -20,9 +23,10 @@ func (c *cluster) countStreams() (open, total *atomic.Int64) {
 	c.wrap = func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodGet {
-				defer open.Add(-1)
-				w = onFlush{w, func() {}}
-				open.Add(1)
+				// Until its first flush, a stream would miss what the server sends.
+				count := sync.OnceFunc(func() { open.Add(1) })
+				defer func() { count(); open.Add(-1) }()
+				w = onFlush{w, count}
 				total.Add(1)
 			}
 			next.ServeHTTP(w, r)
@@ -150,4 +154,52 @@ func TestStandaloneStreamOutlivesItsHolder(t *testing.T) {
 			stream.Take("two")
 		})
 	}
+}
+
+func TestStandaloneMessageThatIsTooLargeIsReplacedInItsPlace(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.script(func(w http.ResponseWriter, r *http.Request, _ gjson.Result) {
+		mcptest.Send(w, mcptest.Progress(1)+"\n\ndata: "+strings.Repeat("x", 2000)+"\n\ndata: "+mcptest.Progress(3))
+		<-r.Context().Done()
+	})
+	c.connect(c.listener(resume.WithLimits(resume.Limits{EventBytes: 1000}))).Get("").Take(`1 error("streamd",-32600) 3`)
+}
+
+func TestServerThatCannotResumeItsStandaloneStreamLeavesAGap(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	var opened atomic.Int64
+	c.script(func(w http.ResponseWriter, r *http.Request, _ gjson.Result) {
+		if r.Header.Get("Last-Event-ID") != "" {
+			http.Error(w, "events purged", http.StatusBadRequest)
+			return
+		}
+		if opened.Add(1) == 1 {
+			mcptest.Send(w, mcptest.Progress(1)+"\nid: one")
+			return
+		}
+		mcptest.Send(w, mcptest.Progress(3))
+		<-r.Context().Done()
+	})
+	c.connect(c.listener()).Get("").Take(`1 error("streamd",-32603) 3`)
+}
+
+func TestForgottenStreamOfADeadHolderIsAGap(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a, b := c.listener(), c.listener()
+	client := c.loud(a)
+	client.Get("").Primed()
+	client = client.On(b.url)
+	stream := client.Get("")
+	shout(client, "one")
+	stream.Take("one").Close()
+	mcptest.Eventually(t, "the reader has left", func() bool { return strings.Count(c.dump(), `{"holder"`) == 1 })
+	shout(client, "two")
+	mcptest.Eventually(t, "the message is stored", func() bool { return strings.Contains(c.dump(), `"two"`) })
+	a.store.down.Store(true)
+	a.stop()
+	c.age(3 * time.Hour)
+	client.Get(stream.Cursor).Take(`error("streamd",-32603)`)
 }

@@ -208,11 +208,15 @@ func TestAuthorizerAppliesInEveryEra(t *testing.T) {
 			client.Call(`"a"`, "count", `{}`).Want(http.StatusForbidden).Expect(`error("a",403)`)
 			client.Post("[" + mcptest.Request("1", "ping", `{}`) + "," + mcptest.ToolCall("2", "count", `{}`) + "]").Want(http.StatusForbidden)
 			client.Post(`{"jsonrpc":"2.0","id":1,"method":"ping","Method":"tools/call"}`).Want(http.StatusBadRequest)
+			// In UTF-7, which Node.js servers decode, this method is tools/call.
+			client.With("Content-Type", `application/json; charset="UTF-7"`).Post(mcptest.Request("1", "tools+AC8-call", `{}`)).Want(http.StatusUnsupportedMediaType)
+			client.With("Content-Encoding", "br").Post(mcptest.Request("1", "ping", `{}`)).Want(http.StatusUnsupportedMediaType)
 			broken := client.With("X-Break", "1")
 			for _, r := range []*mcptest.Reply{broken.Post(mcptest.Request("1", "ping", `{}`)), broken.Get(""), broken.Do(http.MethodDelete, "")} {
 				lacks(t, "the denial", r.Want(http.StatusForbidden).Body(), "own words")
 			}
 		}
+		session.With("Content-Type", `application/json; Charset="UTF-8"`).Post(mcptest.Request("1", "ping", `{}`)).Result()
 		equal(t, "runs", c.tools.Runs.Load(), 0)
 	})
 }

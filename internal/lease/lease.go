@@ -81,6 +81,12 @@ func (k *Keeper) Hold() (id string, release func()) {
 // Mine reports whether this keeper issued the lease.
 func (k *Keeper) Mine(id string) bool { return strings.HasPrefix(id, k.replica) }
 
+func (k *Keeper) holding(id string) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.holds > 0 && k.id == id
+}
+
 func (k *Keeper) beat(ctx context.Context, key store.Key, wait time.Duration) {
 	req := store.AppendRequest{Key: key, Events: [][]byte{nil}, Options: store.StreamOptions{Lifetime: 3 * k.interval()}}
 	for Sleep(ctx, wait) {
@@ -102,24 +108,30 @@ type sighting struct {
 	at          time.Time
 	err         error
 	beats       int64
+	lastBeat    time.Time // by the store's clock
 	silentSince time.Time
 }
 
 // Lost reports whether the lease has been seen to lapse for good. It takes
 // calls over some time to reach that verdict.
 func (k *Keeper) Lost(ctx context.Context, id string) (bool, error) {
+	lost, _, err := k.check(ctx, id)
+	return lost, err
+}
+
+func (k *Keeper) check(ctx context.Context, id string) (lost bool, lastBeat time.Time, err error) {
 	k.seen.ContainsOrAdd(id, &sighting{})
 	s, ok := k.seen.Get(id)
 	if !ok {
-		return false, nil
+		return false, time.Time{}, nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if time.Since(s.at) >= k.interval()/4 {
 		k.look(ctx, id, s)
 	}
-	lost := !s.silentSince.IsZero() && s.at.Sub(s.silentSince) >= 2*k.interval()
-	return lost && !k.Mine(id), s.err
+	lost = !s.silentSince.IsZero() && s.at.Sub(s.silentSince) >= 2*k.interval()
+	return lost && !k.holding(id), s.lastBeat, s.err
 }
 
 func (k *Keeper) look(ctx context.Context, id string, s *sighting) {
@@ -130,14 +142,15 @@ func (k *Keeper) look(ctx context.Context, id string, s *sighting) {
 	if errors.Is(err, store.ErrNotFound) {
 		err = nil
 	}
+	unwatched := time.Since(s.at) > k.timeout
 	s.at, s.err = time.Now(), err
 	switch {
 	case err != nil || info.First < info.Next:
 		s.silentSince = time.Time{}
-	case s.silentSince.IsZero() || info.Next != s.beats:
+	case s.silentSince.IsZero() || info.Next != s.beats || unwatched:
 		s.silentSince = s.at
 	}
-	s.beats = info.Next
+	s.beats, s.lastBeat = info.Next, info.Updated
 }
 
 // Silent reports whether the lease has no live heartbeat at this instant. That
@@ -153,10 +166,16 @@ func Silent(ctx context.Context, s store.EventStore, tenant, id string) (bool, e
 // AwaitLoss returns nil once the lease is lost. It returns an error when ctx
 // ends, or when the store has failed for as long as patience.
 func (k *Keeper) AwaitLoss(ctx context.Context, id string, patience time.Duration) error {
+	return k.AwaitEnd(ctx, id, patience, func(time.Time) bool { return false })
+}
+
+// AwaitEnd is AwaitLoss for one of the jobs that share a lease. It also returns
+// nil once dropped, given the store's time of the last heartbeat, reports true.
+func (k *Keeper) AwaitEnd(ctx context.Context, id string, patience time.Duration, dropped func(lastBeat time.Time) bool) error {
 	for heard := time.Now(); ; {
-		lost, err := k.Lost(ctx, id)
+		lost, lastBeat, err := k.check(ctx, id)
 		switch {
-		case lost:
+		case lost || dropped(lastBeat):
 			return nil
 		case err == nil:
 			heard = time.Now()

@@ -83,3 +83,15 @@ func TestSharedOutageIsNoLoss(t *testing.T) {
 		}
 	})
 }
+
+func TestOldSilenceIsNoVerdict(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, _, watcher := pair(t)
+		for range 2 {
+			if lost, err := watcher.Lost(t.Context(), "unheard"); lost || err != nil {
+				t.Fatalf("one look gave %v, %v", lost, err)
+			}
+			time.Sleep(time.Hour)
+		}
+	})
+}

@@ -1,0 +1,190 @@
+package resume_test
+
+import (
+	"bytes"
+	"context"
+	"iter"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/mcp-streamd/streamd/internal/archive"
+	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/resume"
+	"github.com/mcp-streamd/streamd/store"
+)
+
+// rewindable is a store that can go back to a snapshot, as Redis does when it
+// fails over to a replica that lags. It forwards the calls that sessions make.
+type rewindable struct {
+	store.EventStore
+
+	c       *cluster
+	current atomic.Pointer[store.EventStore]
+}
+
+func (c *cluster) rewindable() *rewindable {
+	r := &rewindable{EventStore: c.newStore(), c: c}
+	r.current.Store(&r.EventStore)
+	c.store = r
+	return r
+}
+
+func (r *rewindable) snapshot(opts archive.ImportOptions) (rollBack func()) {
+	var file bytes.Buffer
+	ctx, past := r.c.t.Context(), r.c.newStore()
+	opts.Progress = func(archive.Totals) {}
+	must((&archive.Exporter{Store: r.now(), Progress: opts.Progress}).Export(ctx, &file))
+	must(archive.Import(ctx, past, &file, opts))
+	return func() { _ = (*r.current.Swap(&past)).Close() }
+}
+
+func (r *rewindable) now() store.EventStore { return *r.current.Load() }
+
+func (r *rewindable) Append(ctx context.Context, req store.AppendRequest) (store.AppendResult, error) {
+	return r.now().Append(ctx, req)
+}
+
+func (r *rewindable) After(ctx context.Context, key store.Key, index int64, opts store.AfterOptions) iter.Seq2[store.Event, error] {
+	return r.now().After(ctx, key, index, opts)
+}
+
+func (r *rewindable) Stat(ctx context.Context, key store.Key) (store.StreamInfo, error) {
+	return r.now().Stat(ctx, key)
+}
+
+func (r *rewindable) Seal(ctx context.Context, key store.Key) error { return r.now().Seal(ctx, key) }
+
+func TestCallWhoseEndWasRolledBackStillEnds(t *testing.T) {
+	t.Parallel()
+	for _, writer := range []string{"busy", "idle"} {
+		t.Run(writer, func(t *testing.T) {
+			t.Parallel()
+			inBothModes(t, func(_ *testing.T, c *cluster) {
+				events := c.rewindable()
+				client := c.connect(c.start(resume.WithReplicaTimeout(500 * time.Millisecond)))
+				if writer == "busy" {
+					client.Get("").Primed() // keeps the replica's lease alive
+				}
+				call := client.Call("1", "count", `{"to":2,"pause":1}`).Take("1")
+				cursor, rollBack := call.Cursor, events.snapshot(archive.ImportOptions{})
+				c.tools.Release()
+				call.Result()
+				rollBack()
+				if writer == "busy" {
+					c.age(4 * time.Minute)
+				}
+				client.Get(cursor).Expect("error(1,-32603)")
+			})
+		})
+	}
+}
+
+func TestSilentCallIsNotTakenForOneThatWasRolledBack(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.config.SessionTTL = 6 * time.Second // a call is renewed four times in this
+	client := c.connect(c.start(resume.WithReplicaTimeout(time.Second)))
+	cursor := client.Call("1", "count", `{"pause":0}`).Primed()
+	resumed := client.Get(cursor)
+	name, _ := splitID(t, cursor)
+	mcptest.Eventually(t, "the call is older than three renewals", func() bool {
+		info := must(c.store.Stat(t.Context(), store.Key{Session: store.ReservedPrefix + client.Session, Stream: name}))
+		return info.Updated.Sub(info.Created) >= c.config.SessionTTL
+	})
+	c.tools.Release()
+	resumed.Expect("result(1)")
+}
+
+func TestRollbackInMidCallShiftsNothing(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, func(_ *testing.T, c *cluster) {
+		events, steps := c.rewindable(), make(chan string)
+		c.script(func(w http.ResponseWriter, _ *http.Request, _ gjson.Result) {
+			mcptest.Send(w)
+			for message := range steps {
+				mcptest.Send(w, message)
+			}
+		})
+		defer close(steps)
+		client := c.connect(c.start())
+		call := client.Call("1", "any", `{}`)
+		start, rollBack := call.Primed(), events.snapshot(archive.ImportOptions{})
+		steps <- mcptest.Progress(1)
+		cursor := call.Take("1").Cursor
+		rollBack()
+		steps <- mcptest.Result("1")
+		call.Expect("result(1)")
+		client.Get(cursor).Expect("result(1)")
+		client.Get(start).Expect("error(1,-32603)")
+	})
+}
+
+func TestRollbackAndANewHolderSkipNothing(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	open, total := c.countStreams()
+	events, quick := c.rewindable(), resume.WithReplicaTimeout(time.Second)
+	a, b := c.listener(quick), c.listener(quick)
+	client := c.loud(a)
+	client.Get("").Primed()
+	client = client.On(b.url)
+	stream := client.Get("").Want(http.StatusOK)
+	rollBack := events.snapshot(archive.ImportOptions{})
+	shout(client, "one")
+	stream.Take("one")
+	a.store.down.Store(true)
+	rollBack()
+	a.stop()
+	mcptest.Eventually(t, "another replica holds the stream", func() bool { return total.Load() > 1 && open.Load() == 1 })
+	shout(client, "two", "three")
+	stream.Take("two three")
+}
+
+func TestRollbackDuringARestore(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	events := c.rewindable()
+	var onHello atomic.Pointer[func()]
+	c.wrap = func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if f := onHello.Load(); f != nil && r.Header.Get("Mcp-Session-Id") == "" {
+				(*f)()
+			}
+			next.ServeHTTP(w, r)
+		})
+	}
+	client := c.connect(c.start())
+	rollBack := events.snapshot(archive.ImportOptions{})
+	client.Post(mcptest.Request("1", "logging/setLevel", `{"level":"debug"}`)).Result()
+	onHello.Store(&rollBack)
+	c.forget()
+	client.Call("2", "count", `{}`).Result()
+}
+
+func TestSessionOutlivesNewEpochs(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	events := c.rewindable()
+	client := c.connect(c.start())
+	events.snapshot(archive.ImportOptions{NewEpochs: true})()
+	client.Call("1", "count", `{}`).Result()
+}
+
+func TestEmptiedCallGivesNoMalformedID(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	client := c.connect(c.start())
+	cursor := client.Call("1", "count", `{"pause":0}`).Primed()
+	name, _ := splitID(t, cursor)
+	// This is what renewing a call leaves when the store has lost its stream.
+	key := store.Key{Session: store.ReservedPrefix + client.Session, Stream: name}
+	options := must(c.store.Stat(t.Context(), key)).Options
+	key.Stream = strings.Repeat("A", len(name))
+	must(c.store.Open(t.Context(), key, options))
+	equal(t, "priming id", client.Get(key.Stream+"_3").Primed(), key.Stream+"_0")
+}
