@@ -172,3 +172,34 @@ func TestLostHeadersFailEveryCall(t *testing.T) {
 		})
 	}
 }
+
+// bbolt meets a damaged page with a panic, and its own rollback with a second,
+// which ends the process or leaves the file locked against the next write and Close.
+func TestWriteAfterDamageDoesNotHang(t *testing.T) {
+	sound, _ := soundFile(t)
+	for page := range len(sound)/4096 + 4 {
+		path := tempPath(t)
+		must(t, os.WriteFile(path, sound, 0o600))
+		s := open(t, path, store.Config{})
+		req := fill(t, s, "new", 1)[0]
+		content, err := os.ReadFile(path)
+		must(t, err)
+		at := page * 4096 // a page's own number
+		if page < 2 {
+			at += 72 // a header's checksum
+		}
+		f, err := os.OpenFile(path, os.O_WRONLY, 0)
+		must(t, err)
+		_, err = f.WriteAt([]byte{content[at] ^ 1}, int64(at))
+		must(t, errors.Join(err, f.Close()))
+
+		for range 2 {
+			if res, err := s.Append(t.Context(), req); err == nil {
+				must(t, s.Purge(t.Context(), req.Key, res.Index))
+			} else if !errors.Is(err, store.ErrCorrupt) && !errors.Is(err, store.ErrUnavailable) {
+				t.Errorf("page %d: got %v", page, err)
+			}
+		}
+		must(t, s.Close())
+	}
+}

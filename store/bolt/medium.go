@@ -62,22 +62,20 @@ func (m *medium) Commit(c *engine.Changes) error {
 	garbage := append(m.garbage, c.Dropped...) //nolint:gocritic // kept only if the commit succeeds
 	next := state{records: m.state.records, nextLoc: c.NextLoc}
 
-	err := guard(func() error {
-		return m.db.Update(func(tx *bbolt.Tx) error {
-			m.runway.extend(m.file, tx.Size())
-			w := logWriter{bucket: tx.Bucket([]byte(logBucket)), records: &next.records}
-			w.bucket.FillPercent = 1 // nothing is ever inserted between two keys
-			for _, p := range b.puts {
-				w.put(p.key, b.values[p.start:p.end], p.key >= recordKey(m.state.nextLoc, 0))
-			}
-			for _, loc := range c.Deleted {
-				w.delete(engine.Ref{Loc: loc})
-			}
-			for budget := reclaimStep + 2*len(b.puts); budget > 0 && len(garbage) > 0; garbage = garbage[1:] {
-				budget -= w.delete(garbage[0])
-			}
-			return cmp.Or(w.err, tx.Bucket([]byte(metaBucket)).Put([]byte(stateKey), next.encode()))
-		})
+	err := m.update(func(tx *bbolt.Tx) error {
+		m.runway.extend(m.file, tx.Size())
+		w := logWriter{bucket: tx.Bucket([]byte(logBucket)), records: &next.records}
+		w.bucket.FillPercent = 1 // nothing is ever inserted between two keys
+		for _, p := range b.puts {
+			w.put(p.key, b.values[p.start:p.end], p.key >= recordKey(m.state.nextLoc, 0))
+		}
+		for _, loc := range c.Deleted {
+			w.delete(engine.Ref{Loc: loc})
+		}
+		for budget := reclaimStep + 2*len(b.puts); budget > 0 && len(garbage) > 0; garbage = garbage[1:] {
+			budget -= w.delete(garbage[0])
+		}
+		return cmp.Or(w.err, tx.Bucket([]byte(metaBucket)).Put([]byte(stateKey), next.encode()))
 	})
 	if err != nil {
 		return m.explain(err)
@@ -88,6 +86,26 @@ func (m *medium) Commit(c *engine.Changes) error {
 	m.state, m.garbage = next, garbage
 	m.txid++
 	return nil
+}
+
+// update stands in for bbolt's Update, which after a panic walks the whole file
+// to roll back, meets the same damaged page, and never releases its lock.
+func (m *medium) update(change func(*bbolt.Tx) error) error {
+	return guard(func() error {
+		tx, err := m.db.Begin(true)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }() // does nothing after a commit
+		if tx.ID() != m.txid+1 {
+			// bbolt has fallen back to the header before.
+			return fmt.Errorf("%w: a header page is damaged", store.ErrCorrupt)
+		}
+		if err := change(tx); err != nil {
+			return err
+		}
+		return tx.Commit()
+	})
 }
 
 // explain maps a failed commit to what it means for the caller.
