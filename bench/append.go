@@ -27,9 +27,36 @@ func appender(s system, writers, size, perStream int) contender {
 		if err != nil {
 			return sample{}, err
 		}
-		measured, _, err := r.appendLoad(events, writers, size, perStream)
+		measured, written, err := r.appendLoad(events, writers, size, perStream)
+		if err == nil {
+			err = checkReplay(r.ctx, events, written[0].stream, written[0].count, size)
+		}
 		return measured, err
 	}}
+}
+
+// measureFull sets a store that evicts as much as it takes in against an empty one.
+func measureFull(r *rig) error {
+	const writers = 512
+	events, err := r.serve(r.boltURL(), "--store-bytes", "256MiB")
+	full := r.daemon
+	measure := func(r *rig) (sample, error) {
+		r.daemon = full
+		measured, _, err := r.appendLoad(events, writers, eventBytes, math.MaxInt)
+		if err != nil {
+			return sample{}, err
+		}
+		return measured, full.awaitIdle(r.ctx)
+	}
+	for evicted := 0.0; err == nil && evicted == 0; {
+		if _, err = measure(r); err == nil {
+			evicted, err = full.metrics(r.ctx, `streamd_evicted_events_total{reason="store_size"}`)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return r.compare(r.name, eventsPerSecond, r.reps, contender{nameFull, "at a cap of 256 MiB", measure}, appender(onBolt(), writers, eventBytes, math.MaxInt))
 }
 
 // writer is a session and the stream that it is filling.
@@ -38,7 +65,6 @@ type writer struct {
 	count int
 }
 
-// appendLoad also checks that what one writer had acknowledged is there.
 func (r *rig) appendLoad(events eventLog, workers, size, perStream int) (sample, []writer, error) {
 	event, writers := newEvent(size), make([]writer, workers)
 	for i := range writers {
@@ -53,8 +79,5 @@ func (r *rig) appendLoad(events eventLog, workers, size, perStream int) (sample,
 		w.count++
 		return events.append(ctx, w.stream, event, w.count == perStream)
 	})
-	if err == nil {
-		err = checkReplay(r.ctx, events, writers[0].stream, writers[0].count, size)
-	}
 	return measured, writers, err
 }

@@ -37,6 +37,7 @@ func experiments() []experiment {
 	return append(all,
 		large("4KiB/64", 64, 4<<10),
 		large("1MiB/8", 8, 1<<20),
+		experiment{"full", measureFull},
 		experiment{"replay", measureReplay},
 		experiment{"follow", measureFollow},
 		experiment{"proxy/sdk", func(r *rig) error { return measureProxy(r, roleSDK) }},
@@ -47,7 +48,11 @@ func experiments() []experiment {
 }
 
 func syncedSystems(writers int) []system {
-	return slices.Concat([]system{onBolt()}, xaddSettings(synced, writers), []system{jetStream(synced, min(writers, 8))})
+	systems := slices.Concat([]system{onBolt()}, xaddSettings(synced, writers), []system{jetStream(synced, min(writers, 8))})
+	if writers >= 64 {
+		systems = append(systems, jetStream(synced, 64))
+	}
+	return systems
 }
 
 // target is a ratio of two medians that streamd aims to reach. One with no
@@ -84,6 +89,7 @@ func targets() []target {
 		within("replay", "Replay, memory", nameMemory, "XRANGE", nameRedisVolatile, 2),
 		within("synced/512", "Three-event streams, 512 writers", nameCalls, "long streams", nameBolt, 0.6),
 		within("synced/64", "Three-event streams, 64 writers", nameCalls, "long streams", nameBolt, 0.6),
+		within("full", "bbolt at its size cap, 512 writers", nameFull, "an empty store", nameBolt, 0),
 		within("proxy/sdk", "tools/call, Go SDK server", nameProxy, bare, nameBareProxy, 0.6),
 		within("proxy/instant", "tools/call, server that does no work", nameProxy, bare, nameBareProxy, 0.6),
 		{"Time per append, 10 times the events", "the smaller store", cell{"scale/append", nameSmall}, cell{"scale/append", nameLarge}, 1.25, true},

@@ -22,7 +22,7 @@ type lab struct {
 	dir, profiles        string
 	systems              *regexp.Regexp
 	reps                 int
-	duration             time.Duration
+	repTime              time.Duration
 	stored               int
 
 	results results
@@ -43,7 +43,7 @@ func run() error {
 	flag.TextVar(selected, "run", selected, "run the experiments whose names match this `regexp`")
 	flag.TextVar(l.systems, "systems", l.systems, "measure the systems whose names match this `regexp`")
 	flag.IntVar(&l.reps, "reps", 7, "repetitions of each measurement")
-	flag.DurationVar(&l.duration, "time", 700*time.Millisecond, "length of a repetition, after a warm-up of a quarter as long")
+	flag.DurationVar(&l.repTime, "time", 500*time.Millisecond, "length of a repetition, after a warm-up of a quarter as long")
 	flag.IntVar(&l.stored, "stored", 1_000_000, "`events` in the smaller store of \"scale\"; the larger has ten times as many")
 	flag.StringVar(&l.streamd, "streamd", "streamd", "the `program`")
 	flag.StringVar(&l.redis, "redis", "redis-server", "the `program`")
@@ -56,7 +56,7 @@ func run() error {
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q; choose experiments with -run", flag.Arg(0))
 	}
-	if l.reps < 1 || l.duration <= 0 || l.stored < callEvents {
+	if l.reps < 1 || l.repTime <= 0 || l.stored < callEvents {
 		return errors.New("-reps, -time and -stored are too small")
 	}
 

@@ -133,6 +133,7 @@ func (f *filled) resume(r *rig) (sample, error) {
 
 // appendRate takes back what it appends, so that the store keeps its size.
 func (f *filled) appendRate(r *rig) (sample, error) {
+	r.duration *= 3 // long enough for garbage collection to count
 	measured, writers, err := r.appendLoad(f.events, 512, eventBytes, math.MaxInt)
 	if err != nil {
 		return sample{}, err

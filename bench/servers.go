@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"runtime/debug"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -35,6 +36,7 @@ func serveHTTP(args []string) error {
 		if err != nil {
 			return err
 		}
+		debug.SetGCPercent(400) // the most that streamd proxy gives itself
 		return http.ListenAndServe(args[1], bareProxy(upstream))
 	}
 	return errors.New("want serve sdk ADDR, serve instant ADDR or serve proxy ADDR UPSTREAM")

@@ -23,6 +23,7 @@ import (
 const (
 	nameBolt     = "streamd, bbolt"
 	nameCalls    = "streamd, bbolt, three-event streams"
+	nameFull     = "streamd, bbolt, evicting"
 	nameMemory   = "streamd, memory"
 	nameEmbedded = "streamd, Redis backend embedded"
 	nameOnRedis  = "streamd, daemon on Redis"
@@ -130,7 +131,7 @@ func (d *daemon) metrics(ctx context.Context, names ...string) (sum float64, err
 		return 0, err
 	}
 	for _, name := range names {
-		match := regexp.MustCompile(`(?m)^` + name + ` (\S+)$`).FindSubmatch(text)
+		match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(name) + ` (\S+)$`).FindSubmatch(text)
 		if match == nil {
 			return 0, errors.New("the daemon has no metric " + name)
 		}
