@@ -95,7 +95,7 @@ func (cfg IntrospectionConfig) introspect(ctx context.Context, token string) (re
 	if err != nil {
 		return report{}, err
 	}
-	defer resp.Body.Close()
+	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode != http.StatusOK {
 		return report{}, fmt.Errorf("the endpoint answered %d", resp.StatusCode)
 	}
