@@ -5,7 +5,7 @@ FUZZTIME   ?= 10s
 CUTS       ?= 100
 
 # In a mount namespace of its own, even a run that is killed leaves nothing mounted.
-FAULTS = STREAMD_TEST_REDIS=$${STREAMD_TEST_REDIS:-redis-server} $(if $(filter 0,$(shell id -u)),unshare --mount) \
+FAULTS = STREAMD_TEST_REDIS=$${STREAMD_TEST_REDIS:-redis-server} $(shell unshare --mount true 2>/dev/null && echo unshare --mount) \
 	$(FAULTS_DIR)/faults.test -test.v -test.parallel 16 -test.timeout 0 \
 	-streamd $(FAULTS_DIR)/streamd -evidence $(FAULTS_DIR) $(if $(SEED),-seed $(SEED)) -only '$(ONLY)'
 

@@ -124,9 +124,13 @@ func (s *specimen) examine(trial string, running bool) {
 		default:
 			s.Violate(ledger.Intact, "%s: %v", trial, err)
 		}
+		// A write may fail in any way, but for a crash or a hang.
+		write, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		defer cancel()
+		_, _ = c.Append(write, store.AppendRequest{Key: store.Key{Session: "session-0"}, Events: [][]byte{nil}})
 	})
 	must(s.t, c.Close())
-	_ = s.daemon.cmd.Process.Signal(syscall.SIGKILL)
+	s.daemon.signal(syscall.SIGTERM)
 	s.daemon.reap()
 }
 

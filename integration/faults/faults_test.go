@@ -4,7 +4,6 @@ package faults
 
 import (
 	"flag"
-	"os"
 	"testing"
 	"time"
 
@@ -44,21 +43,18 @@ func TestFaults(t *testing.T) {
 			d.atLeast(50*faults, storecheck.AckedEvents)
 			d.atLeast(max(1, 100*d.Count(storecheck.Undecided)), storecheck.Checked)
 			d.atLeast(faults/2, callcheck.Results)
-			d.atLeast(faults/4, callcheck.Resumes)
+			d.atLeast(faults/4, callcheck.ResumedResults)
 			d.atLeast(1, callcheck.SDKResults)
 		})
 	}
 }
 
-// tryDisk puts the store on a disk of its own. Root must be able to.
+// tryDisk puts the store on a disk of its own, if one can be mounted.
 func (d *deployment) tryDisk() {
-	if os.Geteuid() != 0 {
-		d.t.Log("no power cuts and no full disk: mounting a filesystem needs root")
-		return
-	}
 	var err error
-	d.disk, err = newDisk(d.t)
-	must(d.t, err)
+	if d.disk, err = newDisk(d.t); err != nil {
+		d.t.Logf("no power cuts and no full disk, which need root and a loop device: %v", err)
+	}
 }
 
 // cutPower runs the store's workload through nothing but power cuts.

@@ -45,7 +45,8 @@ const (
 // private memory that it maps, resident or not.
 func capped(t *testing.T, args ...string) *exec.Cmd {
 	cmd := testproc.Binary("sh").Command(append([]string{"-c", fmt.Sprintf(`ulimit -d %d && exec "$@"`, memoryCap>>10), "sh", *binary}, args...)...)
-	cmd.Env = append(cmd.Env, "STREAMD_STORE=bolt:"+t.TempDir()+"/events.db")
+	// The stack of each thread counts too, so their number must not depend on the machine.
+	cmd.Env = append(cmd.Env, "GOMAXPROCS=2", "STREAMD_STORE=bolt:"+t.TempDir()+"/events.db")
 	return cmd
 }
 

@@ -103,14 +103,14 @@ func (n *nemesis) shuffle() {
 		return f.slow && *only == "" && (*duration < time.Minute || n.random.IntN(8) != 0)
 	})
 	n.random.Shuffle(len(n.deck), func(i, j int) { n.deck[i], n.deck[j] = n.deck[j], n.deck[i] })
-	// The store's own faults go first, or a short run might have none.
+	// The store's own faults and the kills go first, or a short run might have none.
 	if n.Count(faultCount) == 0 {
 		slices.SortStableFunc(n.deck, func(a, b fault) int { return cmp.Compare(rank(a), rank(b)) })
 	}
 }
 
 func rank(f fault) int {
-	if f.target == storeTarget {
+	if f.target == storeTarget || strings.HasPrefix(f.name, "SIGKILL") {
 		return 0
 	}
 	return 1

@@ -11,6 +11,7 @@ import (
 	"maps"
 	"math"
 	"net/http"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -115,7 +116,10 @@ func (d *deployment) sample() map[string]float64 {
 	}
 	measures := map[string]string{"go_memstats_heap_alloc_bytes": "heap", "go_goroutines": "goroutines", "process_open_fds": "descriptors"}
 	for _, p := range slices.Concat(d.daemons, d.proxies) {
+		// Two collections, since what lies idle in a sync.Pool survives one.
 		p.get("/debug/pprof/heap?gc=1")
+		profile := p.get("/debug/pprof/heap?gc=1")
+		must(d.t, os.WriteFile(strings.TrimSuffix(p.log.Name(), ".log")+".heap.pprof", []byte(profile), 0o600))
 		want := len(sample) + len(measures)
 		for lines := bufio.NewScanner(strings.NewReader(p.get("/metrics"))); lines.Scan(); {
 			if metric, text, _ := strings.Cut(lines.Text(), " "); measures[metric] != "" {

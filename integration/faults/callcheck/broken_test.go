@@ -63,7 +63,7 @@ func onStore(wrap func(store.EventStore) store.EventStore) build {
 func TestSoundProxyPasses(t *testing.T) {
 	t.Parallel()
 	l := run(t, time.Minute, onStore(func(s store.EventStore) store.EventStore { return s }), func(l *ledger.Ledger) bool {
-		return l.Count(callcheck.Deleted) >= 3 && l.Count(callcheck.Resumes) >= 10 && l.Count(callcheck.SDKResults) >= 3
+		return l.Count(callcheck.Deleted) >= 3 && l.Count(callcheck.ResumedResults) >= 10 && l.Count(callcheck.SDKResults) >= 3
 	})
 	for _, v := range l.Violations() {
 		t.Error(v)

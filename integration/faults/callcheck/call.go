@@ -27,9 +27,9 @@ type call struct {
 	job    job
 	random *rand.Rand
 
-	ended  bool
-	step   int    // the last progress received
-	cursor string // the last id received
+	resumed, ended bool
+	step           int    // the last progress received
+	cursor         string // the last id received
 
 	// stepAtCursor is where a resume goes on from. It is behind step once a
 	// store outage has made the proxy send messages without ids.
@@ -85,7 +85,7 @@ func (c *call) run(ctx context.Context) {
 // connect makes one request.
 func (c *call) connect(ctx context.Context, method, body string) (err error) {
 	defer func() { c.note("%s ended: %v", method, err) }()
-	resp, err := c.s.send(ctx, method, body, c.cursor)
+	resp, err := c.s.send(ctx, method, endpoint, body, c.cursor)
 	if err != nil {
 		return err
 	}
@@ -93,6 +93,7 @@ func (c *call) connect(ctx context.Context, method, body string) (err error) {
 	c.note("%s %s at %s: %d", method, c.cursor, resp.Request.URL.Host, resp.StatusCode)
 	if resp.Header.Get("Content-Type") == "text/event-stream" {
 		if method == http.MethodGet {
+			c.resumed = true
 			c.s.w.Ledger.Add(Resumes, 1)
 		}
 		return c.readEvents(bufio.NewReader(resp.Body))
@@ -138,6 +139,7 @@ func (c *call) readEvents(body *bufio.Reader) error {
 			}
 			if id != "" {
 				c.cursor, c.stepAtCursor = id, c.step
+				c.s.cursor.Store(new(id))
 			}
 			left--
 			fallthrough
@@ -176,5 +178,8 @@ func (c *call) receive(m gjson.Result) {
 		c.violate(ledger.NoSilentGap, "got its result without all its steps")
 	default:
 		c.end(Results)
+		if c.resumed {
+			c.s.w.Ledger.Add(ResumedResults, 1)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package callcheck
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"math/rand/v2"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/mcp-streamd/streamd/integration/faults/ledger"
 )
@@ -25,6 +27,7 @@ type session struct {
 	random *rand.Rand
 	http   *http.Client
 	id     string
+	cursor atomic.Pointer[string] // of any of its calls
 }
 
 func (s *session) run(ctx, stop context.Context) {
@@ -74,30 +77,34 @@ func (s *session) delete(ctx context.Context) {
 		return
 	}
 	s.w.Ledger.Add(Deleted, 1)
-	for range s.w.Proxies {
-		if status, _ := s.ask(ctx, http.MethodGet, ""); status == http.StatusOK {
-			s.w.Ledger.Violate(ledger.StaysClosed, "%s got a stream after its DELETE", s.name)
+	for _, proxy := range s.w.Proxies {
+		for _, cursor := range []string{"", *cmp.Or(s.cursor.Load(), new(""))} {
+			resp, err := s.send(ctx, http.MethodGet, "http://"+proxy+"/mcp", "", cursor)
+			if err != nil {
+				continue
+			}
+			if _ = resp.Body.Close(); resp.StatusCode == http.StatusOK {
+				s.w.Ledger.Violate(ledger.StaysClosed, "%s got a stream from %s after its DELETE", s.name, proxy)
+			}
 		}
 	}
 }
 
 // ask returns the head of the response, or status 0 if there was none.
 func (s *session) ask(ctx context.Context, method, body string) (int, http.Header) {
-	resp, err := s.send(ctx, method, body, "")
+	resp, err := s.send(ctx, method, endpoint, body, "")
 	if err != nil {
 		return 0, nil
 	}
 	defer func() { _ = resp.Body.Close() }()
-	if method != http.MethodGet {
-		if _, err := io.Copy(io.Discard, resp.Body); err != nil {
-			return 0, nil
-		}
+	if _, err := io.Copy(io.Discard, resp.Body); err != nil {
+		return 0, nil
 	}
 	return resp.StatusCode, resp.Header
 }
 
-func (s *session) send(ctx context.Context, method, body, cursor string) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, method, endpoint, strings.NewReader(body))
+func (s *session) send(ctx context.Context, method, url, body, cursor string) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}

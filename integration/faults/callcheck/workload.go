@@ -15,11 +15,12 @@ import (
 
 // What a workload counts in its ledger, among other things.
 const (
-	Results    = "mcp: calls that ended with their result"
-	Errors     = "mcp: calls that ended with an error"
-	Resumes    = "mcp: resumes"
-	Deleted    = "mcp: sessions deleted"
-	SDKResults = "mcp: Go SDK client's calls that ended with their result"
+	Results        = "mcp: calls that ended with their result"
+	Errors         = "mcp: calls that ended with an error"
+	Resumes        = "mcp: resumes"
+	ResumedResults = "mcp: results that came on a resume"
+	Deleted        = "mcp: sessions deleted"
+	SDKResults     = "mcp: Go SDK client's calls that ended with their result"
 )
 
 const (
@@ -91,9 +92,11 @@ type balancer struct {
 const endpoint = "http://127.0.0.1/mcp"
 
 func (b *balancer) RoundTrip(req *http.Request) (*http.Response, error) {
-	req = req.Clone(req.Context())
-	b.mu.Lock()
-	req.URL.Host = b.addrs[b.random.IntN(len(b.addrs))]
-	b.mu.Unlock()
+	if req.URL.Port() == "" {
+		req = req.Clone(req.Context())
+		b.mu.Lock()
+		req.URL.Host = b.addrs[b.random.IntN(len(b.addrs))]
+		b.mu.Unlock()
+	}
 	return b.transport.RoundTrip(req)
 }
