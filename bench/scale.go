@@ -51,7 +51,7 @@ func measureScale(r *rig) error {
 		return r.compare(table, u, reps, contenders...)
 	}
 	// The daemons outlive a repetition, so they belong to the outer rig.
-	if err := compare("scale/start", milliseconds, min(r.reps, 3), func(f *filled, _ *rig) (sample, error) { return f.restart(r) }); err != nil {
+	if err := compare("scale/start", milliseconds, 1, func(f *filled, _ *rig) (sample, error) { return f.restart(r) }); err != nil {
 		return err
 	}
 	if err := compare("scale/memory", bytesEach, 1, (*filled).memoryPerEvent); err != nil {

@@ -87,7 +87,8 @@ func (e *Engine) run() {
 			err = e.transact(func() {})
 		}
 		// After a failure, wait for the next tick instead of spinning on a full disk.
-		if reclaim = nil; err == nil && e.medium.Backlog() {
+		// Waiting jobs come first, since their commit reclaims space too.
+		if reclaim = nil; err == nil && len(e.queue) == 0 && e.medium.Backlog() {
 			reclaim = always
 		}
 	}

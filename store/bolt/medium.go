@@ -60,6 +60,8 @@ func (m *medium) Commit(c *engine.Changes) error {
 	defer spareBatches.Put(b)
 	b.encode(c)
 	garbage := append(m.garbage, c.Dropped...) //nolint:gocritic // kept only if the commit succeeds
+	// Streams are interleaved in the log. In its order, one rewrite of a page serves many deletions.
+	slices.SortFunc(garbage[len(m.garbage):], func(a, b engine.Ref) int { return cmp.Compare(a.Loc, b.Loc) })
 	next := state{records: m.state.records, nextLoc: c.NextLoc}
 
 	err := m.update(func(tx *bbolt.Tx) error {
