@@ -54,7 +54,7 @@ func (r *rig) load(workers int, op func(ctx context.Context, worker int) error) 
 	}
 	all := slices.Concat(latencies...)
 	if len(all) == 0 {
-		return sample{}, errors.New("no operation ended in time; raise -time")
+		return sample{p50: r.duration, p99: r.duration}, nil // a stall as long as the repetition
 	}
 	slices.Sort(all)
 	return sample{float64(len(all)) / r.duration.Seconds(), quantile(all, 0.5), quantile(all, 0.99)}, nil
