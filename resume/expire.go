@@ -93,7 +93,11 @@ func (s *sweeper) sweep() {
 			return
 		}
 		id, ours := strings.CutPrefix(info.Key.Session, store.ReservedPrefix)
-		if !ours || !isName(id) || info.Closed {
+		if !ours || !isName(id) {
+			continue
+		}
+		if info.Closed {
+			h.sessions.Remove(id) // another replica may have closed it
 			continue
 		}
 		s.ttl.Store(int64(info.Expires.Sub(info.Active)))
