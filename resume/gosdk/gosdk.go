@@ -15,6 +15,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcp-streamd/streamd/internal/sdkkey"
 	"github.com/mcp-streamd/streamd/store"
 )
 
@@ -55,16 +56,6 @@ func NewEventStore(s store.EventStore, opts ...Option) mcp.EventStore {
 // Nothing is stored for it: anyone could replay it, and any request would close it.
 const stateless = ""
 
-var errReserved = fmt.Errorf("%w: ids that start with %q are reserved", store.ErrInvalid, store.ReservedPrefix)
-
-func (a *adapter) key(session, stream string) (store.Key, error) {
-	key := store.Key{Tenant: a.tenant, Session: session, Stream: stream}
-	if key.Reserved() {
-		return key, errReserved
-	}
-	return key, key.Validate()
-}
-
 // detach outlives ctx: the SDK passes that of a request which may have ended,
 // and numbers the event all the same.
 func (a *adapter) detach(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -85,7 +76,7 @@ func (a *adapter) Open(ctx context.Context, session, stream string) error {
 	if session == stateless {
 		return nil
 	}
-	key, err := a.key(session, stream)
+	key, err := sdkkey.New(a.tenant, session, stream)
 	if err != nil {
 		return err
 	}
@@ -105,7 +96,7 @@ func (a *adapter) Append(ctx context.Context, session, stream string, data []byt
 	if session == stateless {
 		return nil
 	}
-	key, err := a.key(session, stream)
+	key, err := sdkkey.New(a.tenant, session, stream)
 	if err != nil {
 		return err
 	}
@@ -160,7 +151,7 @@ func (a *adapter) replay(ctx context.Context, session, stream string, index int6
 	if session == stateless {
 		return nil, fmt.Errorf("%w: a stateless server stores none", store.ErrEventsPurged)
 	}
-	key, err := a.key(session, stream)
+	key, err := sdkkey.New(a.tenant, session, stream)
 	if err != nil {
 		return nil, err
 	}
@@ -195,7 +186,7 @@ func (a *adapter) SessionClosed(ctx context.Context, session string) error {
 	if session == stateless {
 		return nil
 	}
-	key, err := a.key(session, "")
+	key, err := sdkkey.New(a.tenant, session, "")
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/mark3labs/mcp-go/server"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mcp-streamd/streamd/internal/sdkkey"
 	"github.com/mcp-streamd/streamd/store"
 )
 
@@ -70,19 +71,11 @@ func NewEventStore(s store.EventStore, opts ...Option) server.EventStore {
 	return a
 }
 
-func (a *adapter) key(session, stream string) (store.Key, error) {
-	key := store.Key{Tenant: a.tenant, Session: session, Stream: stream}
-	if key.Reserved() {
-		return key, fmt.Errorf("%w: ids that start with %q are reserved", store.ErrInvalid, store.ReservedPrefix)
-	}
-	return key, key.Validate()
-}
-
 func (a *adapter) StoreEvent(ctx context.Context, session, stream string, message json.RawMessage) (string, error) {
 	if session == stateless {
 		return "", nil // mcp-go then sends the message with no id
 	}
-	key, err := a.key(session, stream)
+	key, err := sdkkey.New(a.tenant, session, stream)
 	if err != nil {
 		return "", err
 	}
@@ -111,7 +104,7 @@ func (a *adapter) ReplayEventsAfter(ctx context.Context, session, lastEventID st
 	if err != nil {
 		return "", unknown(err)
 	}
-	key, err := a.key(session, at.stream)
+	key, err := sdkkey.New(a.tenant, session, at.stream)
 	if err != nil {
 		return "", unknown(err)
 	}
@@ -152,7 +145,7 @@ func (a *adapter) PurgeSession(ctx context.Context, session string) error {
 	if session == stateless {
 		return nil
 	}
-	key, err := a.key(session, "")
+	key, err := sdkkey.New(a.tenant, session, "")
 	if err != nil {
 		return err
 	}
