@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/mcp-streamd/streamd/internal/graceful"
 	"github.com/mcp-streamd/streamd/internal/lease"
 	"github.com/mcp-streamd/streamd/internal/logging"
+	"github.com/mcp-streamd/streamd/internal/storeurl"
 	"github.com/mcp-streamd/streamd/internal/upstream"
 	"github.com/mcp-streamd/streamd/resume"
 	"github.com/mcp-streamd/streamd/store"
@@ -93,10 +93,10 @@ func (f *proxyFlags) serve(ctx context.Context, s *server, pool *upstream.Pool, 
 	switch {
 	case f.advertise != "":
 		_ = handler.Drain(grace) // the last Drain reports what is left
-	case !f.sharesStore():
+	case !storeurl.Shared(f.url):
 		_ = handler.Wait(grace)
 	}
-	if front.StopAccepting(grace); !f.sharesStore() {
+	if front.StopAccepting(grace); !storeurl.Shared(f.url) {
 		front.CloseIdle() // no other replica takes over, so a quick restart matters more
 	}
 	_ = handler.Drain(grace)
@@ -122,10 +122,4 @@ type sidecarStore struct {
 
 func (s sidecarStore) Ping(ctx context.Context) error {
 	return errors.Join(s.EventStore.Ping(ctx), s.pool.Ping(ctx))
-}
-
-// sharesStore reports whether other replicas can serve this one's clients.
-func (f *proxyFlags) sharesStore() bool {
-	scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(f.url)), ":")
-	return strings.HasPrefix(scheme, "redis") || scheme == "streamd" || scheme == "streamds"
 }
