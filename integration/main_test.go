@@ -3,8 +3,6 @@
 package integration
 
 import (
-	"fmt"
-	"os"
 	"testing"
 
 	"github.com/mcp-streamd/streamd/client"
@@ -14,15 +12,7 @@ import (
 var streamd testproc.Binary
 
 func TestMain(m *testing.M) {
-	dir, err := os.MkdirTemp("", "streamd-test")
-	if err == nil {
-		defer func() { _ = os.RemoveAll(dir) }()
-		streamd, err = testproc.Build(dir)
-	}
-	if err != nil {
-		panic(fmt.Sprint("build streamd: ", err))
-	}
-	m.Run()
+	testproc.Main(m, &streamd)
 }
 
 func must(t testing.TB, err error) {

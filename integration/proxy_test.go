@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -29,13 +27,6 @@ func startUpstream(t testing.TB, h http.Handler) string {
 func startTools(t *testing.T) (*mcptest.Tools, string) {
 	tools := mcptest.NewTools(t)
 	return tools, startUpstream(t, tools.NewServer(t, nil))
-}
-
-func peerSecretFile(t *testing.T, secret string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "secret")
-	must(t, os.WriteFile(path, []byte(secret), 0o600))
-	return path
 }
 
 func TestProxyPassesOnlyListedPaths(t *testing.T) {
@@ -75,7 +66,7 @@ func TestSidecars(t *testing.T) {
 	daemon, tools := streamd.Start(t, "serve"), mcptest.NewTools(t)
 	start := func(secret string) (*testproc.Process, *mcptest.Server) {
 		server, addr := tools.NewServer(t, nil), fixedAddr(t)
-		return streamd.Start(t, "proxy", "--listen", addr, "--advertise", "http://"+addr, "--peer-secret-file", peerSecretFile(t, secret),
+		return streamd.Start(t, "proxy", "--listen", addr, "--advertise", "http://"+addr, "--peer-secret-file", tempFile(t, secret),
 			"--upstream", startUpstream(t, server), "--store", "streamd://"+daemon.Addr), server
 	}
 	a, _ := start(peerSecret)
@@ -104,7 +95,7 @@ func TestSidecars(t *testing.T) {
 func TestSidecarIsUnreadyWithoutItsServer(t *testing.T) {
 	t.Parallel()
 	f, addr := newFleet(t, 1), fixedAddr(t)
-	sidecar := streamd.Start(t, "proxy", "--listen", addr, "--advertise", "http://"+addr, "--peer-secret-file", peerSecretFile(t, peerSecret),
+	sidecar := streamd.Start(t, "proxy", "--listen", addr, "--advertise", "http://"+addr, "--peer-secret-file", tempFile(t, peerSecret),
 		"--upstream", endpoint(f.servers[0]), "--store", "streamd://"+f.daemon.Addr, "--admin-listen", "127.0.0.1:0")
 	testproc.Eventually(t, "the sidecar to be ready", func() bool {
 		status, _ := adminGet(t, sidecar, "/readyz")
@@ -139,7 +130,7 @@ func TestProxyOverMutualTLS(t *testing.T) {
 func TestProxyRefusesBadFlags(t *testing.T) {
 	t.Parallel()
 	host := fixedAddr(t)
-	good, secret := "--upstream http://"+host+"/mcp ", peerSecretFile(t, peerSecret)
+	good, secret := "--upstream http://"+host+"/mcp ", tempFile(t, peerSecret)
 	for args, mention := range map[string]string{
 		"":                              "--upstream is required",
 		"--upstream " + host:            "http://",
@@ -162,7 +153,7 @@ func TestProxyRefusesBadFlags(t *testing.T) {
 			t.Errorf("the message holds the password: %s", r.Stderr)
 		}
 	}
-	short := "proxy " + good + "--advertise http://" + host + " --peer-secret-file " + peerSecretFile(t, "short")
+	short := "proxy " + good + "--advertise http://" + host + " --peer-secret-file " + tempFile(t, "short")
 	failsWith(t, streamd.Run(t, "", strings.Fields(short)...), 1, "shorter than 16 bytes")
 }
 

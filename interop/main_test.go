@@ -19,15 +19,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, `The npm packages are missing; run these tests with "make interop".`)
 		os.Exit(1)
 	}
-	dir, err := os.MkdirTemp("", "streamd-interop")
-	if err == nil {
-		defer func() { _ = os.RemoveAll(dir) }()
-		streamd, err = testproc.Build(dir)
-	}
-	if err != nil {
-		panic(fmt.Sprint("build streamd: ", err))
-	}
-	m.Run()
+	testproc.Main(m, &streamd)
 }
 
 func must(t testing.TB, err error) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/resume"
 	"github.com/mcp-streamd/streamd/store"
 )
@@ -154,7 +155,7 @@ func TestWithNoServerOnlyTheLastAcceptedCredentialReplays(t *testing.T) {
 	call := fresh.Call("1", "count", `{}`)
 	cursor := call.Primed()
 	call.Result()
-	mcptest.Eventually(t, "the verdict is stored", func() bool { return strings.Contains(c.dump(), " accepted}") })
+	testproc.Eventually(t, "the verdict is stored", func() bool { return strings.Contains(c.dump(), " accepted}") })
 	kill(c.upstreams[0])
 
 	fresh.On(b.url).Get(cursor).Result()
@@ -175,7 +176,7 @@ func TestRefusalOfOneCredentialDoesNotHideAnothers(t *testing.T) {
 	revoked.Store("ada/good/read", true)
 	client.Get("").Want(http.StatusUnauthorized)
 	kill(c.upstreams[0])
-	mcptest.Eventually(t, "the refusal is stored", func() bool { return strings.Contains(c.dump(), `{"credential":""}`) })
+	testproc.Eventually(t, "the refusal is stored", func() bool { return strings.Contains(c.dump(), `{"credential":""}`) })
 	client.Get("").Want(http.StatusBadGateway)
 }
 

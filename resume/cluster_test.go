@@ -18,6 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/internal/upstream"
 	"github.com/mcp-streamd/streamd/resume"
 	"github.com/mcp-streamd/streamd/store"
@@ -138,7 +139,7 @@ func (c *cluster) observed(kind resume.Kind, outcome resume.Outcome) (n int) {
 
 func (c *cluster) await(kind resume.Kind, outcome resume.Outcome, n int) {
 	c.t.Helper()
-	mcptest.Eventually(c.t, string(kind)+" "+string(outcome)+" is observed", func() bool { return c.observed(kind, outcome) >= n })
+	testproc.Eventually(c.t, string(kind)+" "+string(outcome)+" is observed", func() bool { return c.observed(kind, outcome) >= n })
 }
 
 type replica struct {

@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/resume"
 )
 
@@ -203,7 +204,7 @@ func TestStalledClientIsDisconnected(t *testing.T) {
 	})
 	a := c.start(resume.WithLimits(resume.Limits{ClientStall: 500 * time.Millisecond}))
 	mcptest.Client{T: t, URL: a.url, Version: modern}.Call("1", "flood", `{}`).Want(http.StatusOK)
-	mcptest.Eventually(t, "the server is released", released.Load)
+	testproc.Eventually(t, "the server is released", released.Load)
 }
 
 func TestUpstreamLimits(t *testing.T) {
@@ -243,7 +244,7 @@ func TestDetachedCallLimit(t *testing.T) {
 		client := c.connect(a)
 		calls := []*mcptest.Reply{client.Call("1", "count", `{"to":1,"pause":1}`).Take("1"), client.Call("2", "count", `{"to":1,"pause":1}`).Take("1")}
 		calls[0].Close()
-		mcptest.Eventually(t, "new calls are refused", func() bool {
+		testproc.Eventually(t, "new calls are refused", func() bool {
 			r := client.Call("3", "count", `{}`)
 			r.Body()
 			return r.Status == http.StatusTooManyRequests

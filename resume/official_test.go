@@ -13,6 +13,7 @@ import (
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
 	"github.com/mcp-streamd/streamd/internal/relay"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/resume"
 )
 
@@ -49,7 +50,7 @@ func startCall(t *testing.T, r *replica) (*mcp.ClientSession, *relay.Relay, <-ch
 		_, err := session.CallTool(ctx, params)
 		done <- err
 	}()
-	mcptest.Eventually(t, "progress arrives", func() bool { return progress.Load() == 1 })
+	testproc.Eventually(t, "progress arrives", func() bool { return progress.Load() == 1 })
 	return session, link, done
 }
 

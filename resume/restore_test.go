@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/resume"
 )
 
@@ -40,7 +41,7 @@ func TestRestoreDeletesOnlyTheFailedAttempt(t *testing.T) { //nolint:paralleltes
 	client := c.connect(c.start(resume.WithInstances(func() []string { return []string{"first", "second"} })))
 	failing.Store(true)
 	client.Post(mcptest.Request("1", "ping", `{}`)).Result()
-	mcptest.Eventually(t, "a session is deleted", func() bool { return len(deleted) > 0 })
+	testproc.Eventually(t, "a session is deleted", func() bool { return len(deleted) > 0 })
 	equal(t, "instance of the deleted session", <-deleted, "first")
 }
 
@@ -66,6 +67,6 @@ func TestCancellationFollowsACallThatASlowRestoreMoved(t *testing.T) {
 		close(primed)
 		call.Take("1")
 		client.On(b.url).Cancel("1")
-		mcptest.Eventually(t, "the tool is cancelled", func() bool { return c.tools.Cancelled.Load() == 1 })
+		testproc.Eventually(t, "the tool is cancelled", func() bool { return c.tools.Cancelled.Load() == 1 })
 	})
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/mcp-streamd/streamd/internal/archive"
 	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/resume"
 	"github.com/mcp-streamd/streamd/store"
 )
@@ -92,7 +93,7 @@ func TestSilentCallIsNotTakenForOneThatWasRolledBack(t *testing.T) {
 	cursor := client.Call("1", "count", `{"pause":0}`).Primed()
 	resumed := client.Get(cursor)
 	name, _ := splitID(t, cursor)
-	mcptest.Eventually(t, "the call is older than three renewals", func() bool {
+	testproc.Eventually(t, "the call is older than three renewals", func() bool {
 		info := must(c.store.Stat(t.Context(), store.Key{Session: store.ReservedPrefix + client.Session, Stream: name}))
 		return info.Updated.Sub(info.Created) >= c.config.SessionTTL
 	})
@@ -140,7 +141,7 @@ func TestRollbackAndANewHolderSkipNothing(t *testing.T) {
 	a.store.down.Store(true)
 	rollBack()
 	a.stop()
-	mcptest.Eventually(t, "another replica holds the stream", func() bool { return total.Load() > 1 && open.Load() == 1 })
+	testproc.Eventually(t, "another replica holds the stream", func() bool { return total.Load() > 1 && open.Load() == 1 })
 	shout(client, "two", "three")
 	stream.Take("two three")
 }

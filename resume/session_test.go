@@ -13,6 +13,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/resume"
 	"github.com/mcp-streamd/streamd/store"
 )
@@ -46,7 +47,7 @@ func TestAnswerAndCancellationReachTheToolFromAnyReplica(t *testing.T) {
 
 		waiting := client.Call("2", "count", `{"to":1,"pause":1}`).Take("1")
 		client.On(b.url).Cancel("2")
-		mcptest.Eventually(t, "the tool is cancelled", func() bool { return c.tools.Cancelled.Load() == 1 })
+		testproc.Eventually(t, "the tool is cancelled", func() bool { return c.tools.Cancelled.Load() == 1 })
 		waiting.Rest()
 	})
 }
@@ -71,7 +72,7 @@ func TestCancellationSealsTheStreamAndReleasesTheServer(t *testing.T) {
 			}
 			single.Expect("")
 			batch.Expect("")
-			mcptest.Eventually(t, "the server's connections are released", func() bool { return released.Load() == int64(2*i+2) })
+			testproc.Eventually(t, "the server's connections are released", func() bool { return released.Load() == int64(2*i+2) })
 			client.Get(cursor).Want(http.StatusMethodNotAllowed)
 			client.Get(single.Cursor).Want(http.StatusMethodNotAllowed)
 		}
@@ -84,7 +85,7 @@ func TestRacingRequestsShareOneRestore(t *testing.T) {
 	inBothModes(t, func(t *testing.T, c *cluster) {
 		replicas := []*replica{c.start(), c.start()}
 		client := c.connect(replicas[0])
-		mcptest.Eventually(t, "the handshake is done", func() bool { return c.tools.Handshakes.Load() == 1 })
+		testproc.Eventually(t, "the handshake is done", func() bool { return c.tools.Handshakes.Load() == 1 })
 		c.forget()
 		replies := make(chan *mcptest.Reply)
 		for i := range 20 {
@@ -267,7 +268,7 @@ func TestDeleteWhileAnotherReplicaAppends(t *testing.T) {
 			client.Do(http.MethodDelete, "").Want(http.StatusNotFound)
 		}
 		c.tools.Release()
-		mcptest.Eventually(t, "the server's session is gone", func() bool { return c.upstreamSessions() == 0 })
+		testproc.Eventually(t, "the server's session is gone", func() bool { return c.upstreamSessions() == 0 })
 		info := must(c.store.StatSession(t.Context(), store.SessionKey{Session: store.ReservedPrefix + client.Session}))
 		equal(t, "closed and empty", info.Closed && info.Streams == 0, true)
 	})
@@ -298,7 +299,7 @@ func TestExpiredSessionIsDeletedUpstream(t *testing.T) {
 		c.connect(a)
 		listening := c.connect(a)
 		listening.Get("").Primed()
-		mcptest.Eventually(t, "the idle session is deleted", func() bool { return c.upstreamSessions() == 1 })
+		testproc.Eventually(t, "the idle session is deleted", func() bool { return c.upstreamSessions() == 1 })
 		equal(t, "expiries", c.observed(resume.KindSession, resume.OutcomeExpired), 1)
 		listening.Call("1", "count", `{}`).Result()
 	})

@@ -14,6 +14,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/resume"
 )
 
@@ -99,10 +100,10 @@ func TestStandaloneStreamLingersOut(t *testing.T) {
 		stream := client.Get("")
 		shout(client, "one")
 		stream.Take("one").Close()
-		mcptest.Eventually(t, "the server's stream is closed", func() bool { return open.Load() == 0 })
+		testproc.Eventually(t, "the server's stream is closed", func() bool { return open.Load() == 0 })
 
 		stream = client.Get(stream.Cursor)
-		mcptest.Eventually(t, "the server's stream is open again", func() bool { return open.Load() == 1 })
+		testproc.Eventually(t, "the server's stream is open again", func() bool { return open.Load() == 1 })
 		shout(client, "two")
 		stream.Take("two")
 	})
@@ -195,9 +196,9 @@ func TestForgottenStreamOfADeadHolderIsAGap(t *testing.T) {
 	stream := client.Get("")
 	shout(client, "one")
 	stream.Take("one").Close()
-	mcptest.Eventually(t, "the reader has left", func() bool { return strings.Count(c.dump(), `{"holder"`) == 1 })
+	testproc.Eventually(t, "the reader has left", func() bool { return strings.Count(c.dump(), `{"holder"`) == 1 })
 	shout(client, "two")
-	mcptest.Eventually(t, "the message is stored", func() bool { return strings.Contains(c.dump(), `"two"`) })
+	testproc.Eventually(t, "the message is stored", func() bool { return strings.Contains(c.dump(), `"two"`) })
 	a.store.down.Store(true)
 	a.stop()
 	c.age(3 * time.Hour)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/resume"
 	"github.com/mcp-streamd/streamd/store"
 	"github.com/mcp-streamd/streamd/store/memory"
@@ -26,7 +26,7 @@ func TestTaskOfADeadReplicaFailsAtTheFirstPoll(t *testing.T) {
 	a, b := c.taskClient(first), c.taskClient(c.start(taskSoon, timeout))
 	id := a.Start("work", taskJob("x"))
 	first.store.down.Store(true)
-	mcptest.Eventually(t, "heartbeats fail", func() bool { return first.store.failed.Load() > 5 })
+	testproc.Eventually(t, "heartbeats fail", func() bool { return first.store.failed.Load() > 5 })
 	c.age(time.Minute)
 	failed := b.Task(id)
 	equal(t, "status", failed.Get("status").Str+" "+failed.Get("error.code").Raw, "failed -32603")
@@ -35,7 +35,7 @@ func TestTaskOfADeadReplicaFailsAtTheFirstPoll(t *testing.T) {
 	// It was only cut off, and comes back with a result.
 	tools.Release("x")
 	first.store.down.Store(false)
-	mcptest.Eventually(t, "the runner leaves", func() bool { return first.RunningTasks() == 0 })
+	testproc.Eventually(t, "the runner leaves", func() bool { return first.RunningTasks() == 0 })
 	equal(t, "task", a.Task(id).Raw, failed.Raw)
 }
 
@@ -62,7 +62,7 @@ func TestTaskFailsWithItsServer(t *testing.T) {
 	tools := c.taskTools()
 	client := c.taskClient(c.start(taskSoon))
 	id := client.Start("work", taskJob("x"))
-	mcptest.Eventually(t, "the tool runs", func() bool { return tools.Runs("x") == 1 })
+	testproc.Eventually(t, "the tool runs", func() bool { return tools.Runs("x") == 1 })
 	c.upstreams[0].CloseClientConnections()
 	client.Await(id, "failed")
 	c.await(resume.KindTaskEnd, resume.OutcomeBroken, 1)
@@ -86,7 +86,7 @@ func TestTaskThroughAStoreOutage(t *testing.T) {
 	tools.Release("during")
 	equal(t, "result", during.Result(), "during")
 
-	mcptest.Eventually(t, "the hold time has passed", func() bool { return strings.Contains(c.log.String(), "not stored yet") })
+	testproc.Eventually(t, "the hold time has passed", func() bool { return strings.Contains(c.log.String(), "not stored yet") })
 	r.store.down.Store(false)
 	equal(t, "text", taskText(client.Await(id, "completed")), "before")
 }
@@ -148,7 +148,7 @@ func TestTaskOutlivesItsFirstEvents(t *testing.T) {
 	created := client.Task(id).Get("createdAt").Str
 	for _, ttl := range []int64{1800, 2600, 3400} {
 		c.age(800 * time.Millisecond)
-		mcptest.Eventually(t, "the task is renewed", func() bool { return client.Task(id).Get("ttlMs").Int() == ttl })
+		testproc.Eventually(t, "the task is renewed", func() bool { return client.Task(id).Get("ttlMs").Int() == ttl })
 	}
 	equal(t, "createdAt", client.Task(id).Get("createdAt").Str, created)
 	tools.Release("x")
@@ -254,7 +254,7 @@ func TestTaskOfAServerThatIsGoneIsNotDenied(t *testing.T) {
 	client := c.taskClient(r)
 	id := client.Start("late", `{}`)
 	close(late)
-	mcptest.Eventually(t, "the server's task is stored", func() bool { return r.RunningTasks() == 0 })
+	testproc.Eventually(t, "the server's task is stored", func() bool { return r.RunningTasks() == 0 })
 	client.About("tasks/get", id).Expect("error(1,-32602)")
 	kill(c.upstreams[<-owner])
 	client.About("tasks/get", id).Want(http.StatusBadGateway)

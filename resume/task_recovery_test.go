@@ -13,6 +13,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/resume"
 	"github.com/mcp-streamd/streamd/store"
 	"github.com/mcp-streamd/streamd/store/memory"
@@ -60,7 +61,7 @@ func TestTaskSurvivesTheLossOfARenewal(t *testing.T) {
 	tools := c.taskTools()
 	client := c.taskClient(c.start(resume.WithTasks(resume.Tasks{After: time.Millisecond, TTL: 200 * time.Millisecond})))
 	id := client.Start("work", taskJob("x"))
-	mcptest.Eventually(t, "a renewal is acknowledged and lost", lost.Load)
+	testproc.Eventually(t, "a renewal is acknowledged and lost", lost.Load)
 	tools.Release("x")
 	equal(t, "text", taskText(client.Await(id, "completed")), "x")
 }
@@ -98,11 +99,11 @@ func TestTaskThatIsPurgedHangsUp(t *testing.T) {
 	c := newCluster(t)
 	tools := c.taskTools()
 	id := c.taskClient(c.start(taskSoon)).Start("work", taskJob("x"))
-	mcptest.Eventually(t, "the tool runs", func() bool { return tools.Runs("x") == 1 })
+	testproc.Eventually(t, "the tool runs", func() bool { return tools.Runs("x") == 1 })
 	if err := c.store.CloseSession(t.Context(), store.SessionKey{Session: taskStream(id).Session}); err != nil {
 		t.Fatal(err)
 	}
-	mcptest.Eventually(t, "the tool is cancelled", func() bool { return tools.HungUp("x") })
+	testproc.Eventually(t, "the tool is cancelled", func() bool { return tools.HungUp("x") })
 }
 
 func TestTaskThatBeginsDuringADrainIsWaitedFor(t *testing.T) {
@@ -190,7 +191,7 @@ func TestTaskKeepsItsLatestProgressMessage(t *testing.T) {
 	})
 	client := c.taskClient(c.start(resume.WithTasks(resume.Tasks{After: 300 * time.Millisecond})))
 	id := client.Start("any", `{}`)
-	mcptest.Eventually(t, "the message shows", func() bool { return client.Task(id).Get("statusMessage").Str == "early" })
+	testproc.Eventually(t, "the message shows", func() bool { return client.Task(id).Get("statusMessage").Str == "early" })
 }
 
 func TestTaskListenerLearnsOfAnExpiry(t *testing.T) {

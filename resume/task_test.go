@@ -15,6 +15,7 @@ import (
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
 	"github.com/mcp-streamd/streamd/internal/task/tasktest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/resume"
 	"github.com/mcp-streamd/streamd/store"
 	"github.com/mcp-streamd/streamd/store/memory"
@@ -73,7 +74,7 @@ func TestTaskOutcomes(t *testing.T) {
 		c.await(resume.KindTaskStart, resume.OutcomeOK, 4)
 		c.await(resume.KindTaskEnd, resume.OutcomeOK, 2)
 		c.await(resume.KindTaskEnd, resume.OutcomeError, 2)
-		mcptest.Eventually(t, "none is running", func() bool { return first.RunningTasks() == 0 })
+		testproc.Eventually(t, "none is running", func() bool { return first.RunningTasks() == 0 })
 	})
 }
 
@@ -92,7 +93,7 @@ func TestTasksLeaveOtherCallsAlone(t *testing.T) {
 			}
 		}
 		c.taskClient(on).Tool("work", `{"job":"left","report":"x"}`).Take("1").Close()
-		mcptest.Eventually(t, "hanging up cancels", func() bool { return tools.HungUp("left") })
+		testproc.Eventually(t, "hanging up cancels", func() bool { return tools.HungUp("left") })
 
 		soon := c.start(taskSoon)
 		exempt := c.start(resume.WithTasks(resume.Tasks{After: time.Millisecond, Tools: map[string]resume.TaskRule{"work": resume.TaskNever}}))
@@ -134,9 +135,9 @@ func TestTaskIsCancelledFromAnyReplica(t *testing.T) {
 		tools := c.taskTools()
 		a, b := c.taskClient(c.start(taskSoon)), c.taskClient(c.start(taskSoon))
 		id := a.Start("work", taskJob("x"))
-		mcptest.Eventually(t, "the tool runs", func() bool { return tools.Runs("x") == 1 })
+		testproc.Eventually(t, "the tool runs", func() bool { return tools.Runs("x") == 1 })
 		b.About("tasks/cancel", id).Expect("result(1)")
-		mcptest.Eventually(t, "the tool is cancelled", func() bool { return tools.HungUp("x") })
+		testproc.Eventually(t, "the tool is cancelled", func() bool { return tools.HungUp("x") })
 		a.Await(id, "cancelled")
 	})
 }
@@ -318,7 +319,7 @@ func TestTasksOfTheServerPassThrough(t *testing.T) {
 	id = client.Start("late", `{}`)
 	stream := client.Send("subscriptions/listen", "", `"notifications":{"taskIds":["`+id+`"]}`)
 	close(late)
-	mcptest.Eventually(t, "the server's task shows", func() bool { return client.Task(id).Get("statusMessage").Str == "theirs" })
+	testproc.Eventually(t, "the server's task shows", func() bool { return client.Task(id).Get("statusMessage").Str == "theirs" })
 	client.About("tasks/cancel", id).Expect("result(1)")
 	equal(t, "id", client.Await(id, "cancelled").Get("taskId").Str, id)
 	taskNotice(t, stream, id, "cancelled")
@@ -332,7 +333,7 @@ func TestTaskLimit(t *testing.T) {
 	ann, bob := c.taskClient(r).As("ann"), c.taskClient(r).As("bob")
 	idle := func() bool { return r.RunningTasks() == 0 }
 	parked := ann.Start("ask", taskJob("parked"))
-	mcptest.Eventually(t, "the question is stored", idle)
+	testproc.Eventually(t, "the question is stored", idle)
 	ann.Start("work", taskJob("first"))
 
 	both := `{"a":{"action":"accept"},"b":{"action":"accept"}}`
@@ -346,7 +347,7 @@ func TestTaskLimit(t *testing.T) {
 	bob.Start("work", taskJob("first"))
 
 	tools.Release("first")
-	mcptest.Eventually(t, "there is room", idle)
+	testproc.Eventually(t, "there is room", idle)
 	ann.Update(parked, both).Expect("result(1)")
 	equal(t, "keys", taskKeys(ann.Await(parked, "input_required")), `["a#2"]`)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 	"github.com/mcp-streamd/streamd/resume"
 )
 
@@ -288,7 +289,7 @@ func TestModernRequestsPassThrough(t *testing.T) {
 		r.Take("1").Close()
 		equal(t, "headers", strings.Join(r.Header.Values("X-Got"), ","), "tools/call,any,eu,"+modern+",")
 		equal(t, "cursor", r.Cursor, "")
-		mcptest.Eventually(t, "the server sees the hang-up", hungUp.Load)
+		testproc.Eventually(t, "the server sees the hang-up", hungUp.Load)
 		equal(t, "store calls", a.store.appends.Load()+a.store.reads.Load(), 0)
 	})
 }

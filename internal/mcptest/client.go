@@ -326,13 +326,3 @@ func (r *Reply) Take(want string) *Reply {
 	}
 	return r
 }
-
-// Eventually waits for a condition.
-func Eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}

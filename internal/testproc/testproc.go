@@ -21,7 +21,7 @@ const patience = 60 * time.Second
 // Binary is the path of a built streamd.
 type Binary string
 
-// Build builds streamd into dir. Call it once, from TestMain.
+// Build builds streamd into dir.
 func Build(dir string) (Binary, error) {
 	path := filepath.Join(dir, "streamd")
 	out, err := exec.Command("go", "build", "-o", path, "github.com/mcp-streamd/streamd/cmd/streamd").CombinedOutput()
@@ -29,6 +29,19 @@ func Build(dir string) (Binary, error) {
 		return "", errors.Join(err, errors.New(string(out)))
 	}
 	return Binary(path), nil
+}
+
+// Main is the body of a TestMain: it builds streamd once, and runs the tests.
+func Main(m *testing.M, streamd *Binary) {
+	dir, err := os.MkdirTemp("", "streamd-test")
+	if err == nil {
+		defer func() { _ = os.RemoveAll(dir) }()
+		*streamd, err = Build(dir)
+	}
+	if err != nil {
+		panic("build streamd: " + err.Error())
+	}
+	m.Run()
 }
 
 // Command returns a command that no STREAMD_ variable of the caller's affects.

@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/mcp-streamd/streamd/internal/mcptest"
+	"github.com/mcp-streamd/streamd/internal/testproc"
 )
 
 // Client sends requests of revision 2026-07-28, all with the id 1.
@@ -96,7 +97,7 @@ func (c Client) Task(id string) gjson.Result {
 // Await polls a task until it is not working, and compares its status.
 func (c Client) Await(id, status string) (task gjson.Result) {
 	c.T.Helper()
-	mcptest.Eventually(c.T, "the task is "+status, func() bool {
+	testproc.Eventually(c.T, "the task is "+status, func() bool {
 		task = c.Task(id)
 		return task.Get("status").Str != "working"
 	})
