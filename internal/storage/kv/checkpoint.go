@@ -54,7 +54,10 @@ func (db *DB) tendCheckpoints() {
 func (db *DB) startCheckpoint() {
 	s, done := &db.state, make(chan error, 1)
 	frozen, through := s.active, db.opts.Log.Rotate()
-	s.active, s.frozen = layer{memtable: frozen.successor()}, frozen
+	s.active, s.frozen = layer{memtable: newMemtable()}, frozen
+	if frozen.bytes >= db.opts.MemtableBytes {
+		s.active.reserve(frozen.memtable) // only then, or a store that falls idle would keep the room
+	}
 	s.freezes++
 	db.publish()
 	db.checkpoints.running, db.checkpoints.through = done, through

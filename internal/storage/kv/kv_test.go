@@ -301,6 +301,22 @@ func TestWritesWaitOnlyWhenBothMemtablesAreFull(t *testing.T) {
 	})
 }
 
+func TestIdleStoreKeepsNoRoomFromBusierTimes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, err := newTestDisk().open(1 << 20)
+		must(t, err)
+		for i := range 1000 {
+			must(t, put(db, strconv.Itoa(i), "v"))
+		}
+		time.Sleep(memtableLifetime)
+		must(t, db.Update(func(*Tx) error { return nil }))
+		if room := cap(db.state.active.versions); room != 0 {
+			t.Errorf("after its checkpoint, the store keeps room for %d records", room)
+		}
+		must(t, db.Close())
+	})
+}
+
 func TestFailedCheckpointIsRetried(t *testing.T) {
 	for _, cause := range []error{store.ErrFull, store.ErrCorrupt} {
 		synctest.Test(t, func(t *testing.T) {

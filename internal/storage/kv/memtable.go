@@ -75,12 +75,10 @@ func newMemtable() *memtable {
 	}
 }
 
-// successor returns an empty memtable with room for as much as m holds.
-func (m *memtable) successor() *memtable {
-	next := newMemtable()
-	next.versions = make([]version, 0, len(m.versions)+len(m.versions)/8)
-	next.records, next.series = make(map[string]*record, len(m.records)), make(map[Series]*series, len(m.series))
-	return next
+// reserve gives an empty memtable room for as much as the last one holds.
+func (m *memtable) reserve(last *memtable) {
+	m.versions = make([]version, 0, len(last.versions)+len(last.versions)/8)
+	m.records, m.series = make(map[string]*record, len(last.records)), make(map[Series]*series, len(last.series))
 }
 
 // write copies o into the memtable.
