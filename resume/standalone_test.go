@@ -14,6 +14,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/mcp-streamd/streamd/internal/base/retry"
+	"github.com/mcp-streamd/streamd/internal/testkit/faultystore"
 	"github.com/mcp-streamd/streamd/internal/testkit/mcptest"
 	"github.com/mcp-streamd/streamd/internal/testkit/testproc"
 	"github.com/mcp-streamd/streamd/resume"
@@ -115,6 +116,33 @@ func TestStandaloneStreamLingersOut(t *testing.T) {
 		testproc.Eventually(t, "the server's stream is open again", func() bool { return open.Load() == 1 })
 		shout(client, "two")
 		stream.Take(fixtureGap + " two")
+	})
+}
+
+func TestIdleStandaloneStreamHasTwoFollowersOnOneReplica(t *testing.T) {
+	t.Parallel()
+	onFakeClock(t, func(t *testing.T, c *cluster) {
+		var followers atomic.Int64
+		c.faults.After = func(ctx context.Context, next store.EventStore, key store.Key, index int64, opts store.AfterOptions) faultystore.Events {
+			return func(yield func(store.Event, error) bool) {
+				followers.Add(1)
+				defer followers.Add(-1)
+				next.After(ctx, key, index, opts)(yield)
+			}
+		}
+		expect := func(what string, n int64) {
+			time.Sleep(time.Second)
+			equal(t, "followers "+what, followers.Load(), n)
+		}
+		client := c.loud(c.listener(resume.WithLinger(time.Minute)))
+		for range 2 {
+			stream := client.Get("")
+			expect("of the stream and of its register", 2)
+			stream.Close()
+			expect("while the holder looks out for a reader", 1)
+		}
+		time.Sleep(time.Minute)
+		expect("once it has given up", 0)
 	})
 }
 

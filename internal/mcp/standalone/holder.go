@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/mcp-streamd/streamd/internal/mcp/fault"
@@ -76,7 +75,7 @@ func (s *Streams) hold(ctx context.Context, v *session.Visit, at schema.Home, re
 
 // disown takes back a claim that may have been stored though nobody acts on it, and that would
 // look alive for as long as this replica does. The write also fences one that is still on its way.
-func (e end) disown() {
+func (e *end) disown() {
 	e.leave(func(state *schema.Listeners) bool {
 		if state.Holder == e.me {
 			state.Holder = schema.Claim{}
@@ -89,12 +88,7 @@ func (h *holder) run(first bool, opened chan<- error) {
 	ctx, cancel := context.WithCancelCause(h.Life.Serving.Carry(h.visit.In.Context()))
 	h.writer.Outwait, h.get.Listening = ctx, true
 	h.gap.store = func() error { return h.store(ctx, []schema.Record{{Kind: schema.KindGap, Upstream: h.place("")}}) }
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		_, err := h.awaitAbsence(ctx, holding, h.Linger)
-		h.noteEnd(ctx, "a standalone stream's holder cannot go on", err)
-		cancel(err)
-	})
+	h.watch(ctx, cancel)
 
 	src, refusal := h.open(ctx, first)
 	switch {
@@ -113,7 +107,6 @@ func (h *holder) run(first bool, opened chan<- error) {
 	h.gap.postpone()
 	unoffered, unread := errors.Is(refusal, fault.ErrMethod), errors.Is(context.Cause(ctx), errAbsent)
 	cancel(nil)
-	watcher.Wait()
 	h.leave(func(state *schema.Listeners) bool {
 		mine := state.Holder == h.me
 		state.Holder, state.Stored, state.Upstream, state.Earlier = schema.Claim{}, h.writer.Next-1, h.upstream, h.earlier

@@ -237,17 +237,22 @@ func (r *reader) take(ctx context.Context, records []schema.Record, batches rela
 // read follows the stream. Events that are gone are a gap, and it goes on after them.
 func (r *reader) read(ctx context.Context, take relay.Sink) error {
 	for {
-		info, err := r.ensureStream(ctx, r.claimed.Load())
-		if err == nil && r.claimed.Load() < info.First-1 {
-			err = take(ctx, []schema.Record{{Kind: schema.KindGap, Index: info.First - 1, Stored: true}})
-		}
+		epoch, err := r.skipEvicted(ctx, take)
 		if err == nil {
-			err = r.Store.FollowRecords(ctx, r.key, r.claimed.Load(), info.Epoch, take)
+			err = r.Store.FollowRecords(ctx, r.key, r.claimed.Load(), epoch, take)
 		}
 		if !journal.IsEvicted(err) {
 			return err
 		}
 	}
+}
+
+func (r *reader) skipEvicted(ctx context.Context, take relay.Sink) (store.Epoch, error) {
+	info, err := r.ensureStream(ctx, r.claimed.Load())
+	if err == nil && r.claimed.Load() < info.First-1 {
+		err = take(ctx, []schema.Record{{Kind: schema.KindGap, Index: info.First - 1, Stored: true}})
+	}
+	return info.Epoch, err
 }
 
 // supervise takes the server's stream whenever nobody holds it, until the

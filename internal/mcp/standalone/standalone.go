@@ -4,7 +4,6 @@
 package standalone
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -12,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mcp-streamd/streamd/internal/base/retry"
 	"github.com/mcp-streamd/streamd/internal/mcp/fault"
 	"github.com/mcp-streamd/streamd/internal/mcp/journal"
 	"github.com/mcp-streamd/streamd/internal/mcp/jsonrpc"
@@ -45,6 +43,8 @@ type Streams struct {
 
 	// Answer offers a response to the call that waits for it.
 	Answer func(ctx context.Context, v *session.Visit, m jsonrpc.Message, patience time.Duration) (taken bool)
+
+	reliefs sync.Map // a *relief for the claim of each holder here that is watching
 }
 
 // isUntouched reports whether a new session has had no standalone stream yet.
@@ -83,82 +83,15 @@ func (s *Streams) newEnd(v *session.Visit) (_ end, release func()) {
 }
 
 // leave makes a last change to the register, if the claim in it is still this end's.
-func (e end) leave(change func(*schema.Listeners) (mine bool)) {
+func (e *end) leave(change func(*schema.Listeners) (mine bool)) {
 	e.Store.Persist(e.visit.In.Context(), func(ctx context.Context) error {
 		_, _, err := e.listeners.Update(ctx, change)
 		return err
 	})
 }
 
-// role is what a connection does for the stream.
-type role int
-
-const (
-	holding role = iota
-	reading
-	standingBy // to read when the present reader has gone
-)
-
-// claims returns the role's own claim in the register, and the one that it watches.
-func (e end) claims(as role, state schema.Listeners) (mine, theirs schema.Claim) {
-	switch as {
-	case holding:
-		return state.Holder, state.Reader
-	case reading:
-		return state.Reader, state.Holder
-	default:
-		return e.me, state.Reader
-	}
-}
-
-// awaitAbsence returns errAbsent, and the watched claim, once that has been
-// nobody's or a dead replica's for grace. A holder outwaits any outage.
-func (e end) awaitAbsence(ctx context.Context, as role, grace time.Duration) (other schema.Claim, err error) {
-	var group sync.WaitGroup
-	defer group.Wait()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	var stopWatching context.CancelFunc
-	visit := func(state schema.Listeners) error {
-		mine, theirs := e.claims(as, state)
-		switch {
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case mine != e.me:
-			return errDisplaced
-		case stopWatching != nil && theirs == other:
-			return nil
-		case stopWatching != nil:
-			stopWatching()
-		}
-		var watching context.Context
-		watching, stopWatching = context.WithCancel(ctx)
-		other = theirs
-		if !e.Claims.Mine(theirs) {
-			group.Go(func() {
-				var err error
-				if theirs != (schema.Claim{}) {
-					err = e.Claims.AwaitLoss(watching, theirs, journal.Forever, nil)
-				}
-				e.Report.Background(watching, "the other end of a standalone stream is not watched", e.visit.ID(), err)
-				if err == nil && retry.Sleep(watching, grace) {
-					cancel(errAbsent)
-				}
-			})
-		}
-		return nil
-	}
-	for {
-		err = e.listeners.Watch(ctx, visit)
-		if as != holding || errors.Is(err, errDisplaced) || !journal.IsOutage(err) || ctx.Err() != nil {
-			return other, cmp.Or(context.Cause(ctx), err)
-		}
-		e.Report.Warn("a standalone stream's holder is waiting for the store", e.visit.ID(), err)
-	}
-}
-
 // noteEnd logs why a part of the stream stopped, unless that is the ordinary way.
-func (e end) noteEnd(ctx context.Context, message string, err error) {
+func (e *end) noteEnd(ctx context.Context, message string, err error) {
 	if !errors.Is(err, errDisplaced) && !errors.Is(err, errAbsent) && !errors.Is(err, io.EOF) && !errors.Is(err, fault.ErrMethod) {
 		e.Report.Background(ctx, message, e.visit.ID(), err)
 	}

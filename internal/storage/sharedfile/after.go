@@ -22,13 +22,8 @@ func (s *Store) replay(ctx context.Context, key store.Key, index int64, opts sto
 	if err := store.ValidateCursor(key, index); err != nil {
 		return err
 	}
-	if opts.Follow && opts.Epoch == 0 {
-		// A follower that has had no event yet must still tell this stream from one that replaces it.
-		info, err := s.Stat(ctx, key)
-		if err != nil {
-			return err
-		}
-		opts.Epoch = info.Epoch
+	if err := s.pinEpoch(ctx, key, &opts); err != nil {
+		return err
 	}
 	for {
 		t, err := s.await(ctx, time.Now().Add(s.window))
@@ -49,4 +44,14 @@ func (s *Store) replay(ctx context.Context, key store.Key, index int64, opts sto
 			return err
 		}
 	}
+}
+
+// pinEpoch lets a follower that has had no event yet tell this stream from one that replaces it.
+func (s *Store) pinEpoch(ctx context.Context, key store.Key, opts *store.AfterOptions) error {
+	if !opts.Follow || opts.Epoch != 0 {
+		return nil
+	}
+	info, err := s.Stat(ctx, key)
+	opts.Epoch = info.Epoch
+	return err
 }
