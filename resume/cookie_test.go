@@ -1,12 +1,19 @@
 package resume_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/tidwall/gjson"
+
+	"github.com/mcp-streamd/streamd/internal/base/retry"
+	"github.com/mcp-streamd/streamd/internal/testkit/faultystore"
 	"github.com/mcp-streamd/streamd/internal/testkit/mcptest"
+	"github.com/mcp-streamd/streamd/store"
 )
 
 func TestCookiesSetAlongTheWayDoNotChangeTheCaller(t *testing.T) {
@@ -106,6 +113,60 @@ func TestLoginByCookieClosesTheStandaloneStream(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestHolderForOtherCookiesStoresNothingForTheNextReader(t *testing.T) {
+	t.Parallel()
+	onFakeClock(t, func(t *testing.T, c *cluster) {
+		// The first replica is slow to hear that its holder has been displaced.
+		c.faults.After = func(ctx context.Context, next store.EventStore, key store.Key, index int64, opts store.AfterOptions) faultystore.Events {
+			return func(yield func(store.Event, error) bool) {
+				for event, err := range next.After(ctx, key, index, opts) {
+					if opts.Follow && key.Stream == "listener" {
+						retry.Sleep(ctx, time.Minute)
+					}
+					if !yield(event, err) {
+						return
+					}
+				}
+			}
+		}
+		purged := make(chan struct{})
+		c.script(func(w http.ResponseWriter, r *http.Request, _ gjson.Result) {
+			if user, _ := userOf(r); user != "ada" {
+				close(purged)
+				time.Sleep(time.Second)
+			} else if r.Method == http.MethodGet {
+				mcptest.Send(w, mcptest.Progress(1))
+				<-purged
+				mcptest.Send(w, `{"jsonrpc":"2.0","method":"private"}`)
+			}
+			<-r.Context().Done()
+		})
+		nobody := c.connect(c.listener())
+		as(nobody, cookies("sid=ada/1")).Get("").Take("1").Close()
+		c.faults.After = nil
+		other := nobody.On(c.start().url).Get("")
+		time.Sleep(5 * time.Second)
+		nobody.Do(http.MethodDelete, "")
+		lacks(t, "the stream of a request with no credential", other.Body(), "private")
+	})
+}
+
+func TestWhatIsStoredDoesNotGrowWithTheCookies(t *testing.T) {
+	t.Parallel()
+	onFakeClock(t, func(t *testing.T, c *cluster) {
+		jar := strings.Repeat("a=b; ", 2000)
+		owner := as(c.client(c.start()), cookies(jar+"sid=ada/1")).Initialize()
+		call := owner.Call("1", "count", `{}`)
+		cursor := call.Primed()
+		call.Result()
+		if stored := must(c.store.Usage(t.Context(), "")); stored > 32<<10 {
+			t.Errorf("a session with one call takes %d bytes", stored)
+		}
+		owner.Get(cursor).Result()
+		as(owner, cookies(jar+"sid=bob/1")).Get(cursor).Want(http.StatusNotFound)
+	})
 }
 
 func TestEmptyBearerDoesNotHideTheOwnersCookie(t *testing.T) {

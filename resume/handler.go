@@ -146,11 +146,15 @@ func (h *Handler) admitSessionless(ctx context.Context, in *inbound.Request) (er
 func hasCursor(in *inbound.Request) bool { return in.Header.Get(protocol.HeaderCursor) != "" }
 
 // admit reads the request, and holds it to the limits and the authorizer.
-func (h *Handler) admit(ctx context.Context, w http.ResponseWriter, in *inbound.Request) error {
-	if in.Method == http.MethodPost {
-		if err := h.readPost(ctx, w, in); err != nil {
-			return err
-		}
+func (h *Handler) admit(ctx context.Context, w http.ResponseWriter, in *inbound.Request) (err error) {
+	switch in.Method {
+	case http.MethodPost:
+		err = h.readPost(ctx, w, in)
+	case http.MethodGet:
+		err = in.Admit(ctx)
+	}
+	if err != nil {
+		return err
 	}
 	if h.life.Alive.Over() { // only now does the refusal have the request's id
 		return fault.ErrStopped

@@ -155,6 +155,35 @@ func sized(id string, bytes int) string {
 	return mcptest.ToolCall(id, "t", argumentsOf(bytes-len(mcptest.ToolCall(id, "t", argumentsOf(0)))))
 }
 
+func TestLargeHeadersTakeRoomWhileTheyAreKept(t *testing.T) {
+	t.Parallel()
+	const padding = 100 << 10
+	for name, send := range map[string]func(mcptest.Client) *mcptest.Reply{
+		"a small call":        func(c mcptest.Client) *mcptest.Reply { return c.Call("1", "t", "{}") },
+		"a large call":        func(c mcptest.Client) *mcptest.Reply { return c.Call("1", "t", argumentsOf(200<<10)) },
+		"a standalone stream": func(c mcptest.Client) *mcptest.Reply { return c.Get("") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFakeClock(t, func(t *testing.T, c *cluster) {
+				c.script(func(w http.ResponseWriter, r *http.Request, _ gjson.Result) {
+					mcptest.Send(w, mcptest.Progress(1))
+					<-r.Context().Done()
+				})
+				r, memory := c.tight()
+				client := c.connect(r)
+				send(client.With("X-Padding", strings.Repeat("x", padding))).Take("1").Close()
+				time.Sleep(time.Second)
+				if held := lane(memory, budget.Requests).Held; held < padding || held > padding+4<<10 {
+					t.Errorf("%d bytes are counted for headers of %d", held, padding)
+				}
+				client.Do(http.MethodDelete, "")
+				time.Sleep(time.Second)
+				equal(t, "bytes held afterwards", lane(memory, budget.Requests).Held, 0)
+			})
+		})
+	}
+}
+
 func TestStalledUploaderMakesWay(t *testing.T) {
 	t.Parallel()
 	onFakeClock(t, func(t *testing.T, c *cluster) {

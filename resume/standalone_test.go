@@ -347,3 +347,35 @@ func TestStreamIsHeldThoughAClaimOnItHadNoAnswer(t *testing.T) {
 		})
 	}
 }
+
+func TestReaderWhoseClaimHadNoAnswerDisplacesNobody(t *testing.T) {
+	t.Parallel()
+	for name, delay := range map[string]time.Duration{"stored at once": 0, "stored late": 12 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			onFakeClock(t, func(_ *testing.T, c *cluster) {
+				var armed atomic.Bool
+				var doubtful atomic.Pointer[store.Producer]
+				c.faults.Append = func(ctx context.Context, next store.EventStore, req store.AppendRequest) (store.AppendResult, error) {
+					if req.Key.Stream == "listener" && armed.Load() && doubtful.CompareAndSwap(nil, &req.Producer) {
+						time.AfterFunc(delay, func() { _, _ = next.Append(context.WithoutCancel(ctx), req) })
+					}
+					if lost := doubtful.Load(); lost != nil && *lost == req.Producer {
+						return store.AppendResult{}, store.ErrOutcomeUnknown
+					}
+					return next.Append(ctx, req)
+				}
+				client := c.loud(c.listener())
+				stream := client.Get("")
+				stream.Primed()
+				armed.Store(true)
+				client.Get("").Want(http.StatusServiceUnavailable)
+				time.Sleep(5 * time.Second)
+				shout(client, "one")
+				time.Sleep(5 * time.Second)
+				client.Do(http.MethodDelete, "")
+				stream.Take("one")
+			})
+		})
+	}
+}

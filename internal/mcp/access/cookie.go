@@ -21,14 +21,20 @@ func (c cookie) digest(salt string) schema.Digest {
 var balancers = regexp.MustCompile(`(?i)^(AWSALB(TG)?(CORS)?|AWSALBAPP-\d|AWSELB(CORS)?|GCI?LB|ARRAffinity(SameSite)?|ApplicationGatewayAffinity(CORS)?|` +
 	`__cf_bm|__cflb|_cfuvid|BIGipServer.*|INGRESSCOOKIE|heroku-session-affinity|DO-LB|SERVERID|SRV|SRVNAME|srv_id|ROUTEID|route|lb|affinity|sticky)$`)
 
+// maxCookies bounds the digests that are stored for a request. A call's must fit in its stream's attributes.
+const maxCookies = 128
+
 // ownCookies returns the cookies that could be a credential. net/http would
 // leave out those with values that it finds invalid, which a server may not.
 func ownCookies(header http.Header) (cookies []cookie) {
-	for _, line := range header.Values("Cookie") {
-		for pair := range strings.SplitSeq(line, ";") {
-			if c := parseCookie(pair); c != (cookie{}) && !balancers.MatchString(c.name) {
-				cookies = append(cookies, c)
-			}
+	for rest := strings.Join(header.Values("Cookie"), ";"); rest != ""; {
+		if len(cookies) == maxCookies {
+			return append(cookies, cookie{value: rest}) // all the others count as one
+		}
+		var pair string
+		pair, rest, _ = strings.Cut(rest, ";")
+		if c := parseCookie(pair); c != (cookie{}) && !balancers.MatchString(c.name) {
+			cookies = append(cookies, c)
 		}
 	}
 	return cookies

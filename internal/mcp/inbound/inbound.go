@@ -38,14 +38,15 @@ type Request struct {
 	// Caller is who sent a request with no session, if the server serves each caller apart. It may hold a credential.
 	Caller string
 
-	hold *budget.Hold // the room that the body takes
+	hold *budget.Hold // the room that the body and the head take
+	head int          // see [headSize]
 	lane budget.Lane
 	shed *atomic.Pointer[[]byte] // the body, once [Request.Shed] has taken it out of the rest
 }
 
 // New returns the request with its body still unread, and with the values of ctx.
 func New(ctx context.Context, r *http.Request) *Request {
-	in := &Request{Request: r.Clone(context.WithoutCancel(ctx))}
+	in := &Request{Request: r.Clone(context.WithoutCancel(ctx)), head: headSize(r)}
 	protocol.StripHopByHop(in.Header)
 	in.Header.Del("Expect")
 	return in

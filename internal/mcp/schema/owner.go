@@ -67,8 +67,15 @@ func (g Grants) Cover(needed Grants) bool {
 	return hasAll(g.Scopes, needed.Scopes) && hasAll(g.Cookies, needed.Cookies)
 }
 
-func hasAll[T comparable](have, need []T) bool {
-	return !slices.ContainsFunc(need, func(item T) bool { return !slices.Contains(have, item) })
+// hasAll sorts, since a token can name any number of scopes.
+func hasAll[T ~string](have, need []T) bool {
+	if len(need) > 0 {
+		have = slices.Sorted(slices.Values(have))
+	}
+	return !slices.ContainsFunc(need, func(item T) bool {
+		_, found := slices.BinarySearch(have, item)
+		return !found
+	})
 }
 
 // Known is what the server has vouched for since a session began. Each list has the latest last.

@@ -81,12 +81,16 @@ type Session struct {
 	history  int // bytes of the changes since the first, or the last snapshot
 }
 
-// perItem is about what a change or a subscription costs besides its text.
+// perItem is about what a digest costs, and a change or a subscription besides its text.
 const perItem = 64
 
 // Size is about how many bytes the session takes in memory, and in a snapshot.
 func (s *Session) Size() int {
-	return 1<<10 + len(s.Params) + len(s.Host) + len(s.Path) + len(s.Level) + s.URIBytes + perItem*len(s.Subscriptions)
+	items := len(s.Subscriptions) + len(s.Owner.Scopes)
+	if s.Owner.Traits != nil {
+		items += len(s.Owner.Traits.Cookies)
+	}
+	return 1<<10 + len(s.Params) + len(s.Host) + len(s.Path) + len(s.Level) + len(s.Version) + len(s.Server) + s.URIBytes + perItem*items
 }
 
 // Bloated reports whether the record is mostly changes that no longer count.

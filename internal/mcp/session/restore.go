@@ -107,7 +107,8 @@ func (r *restore) claim(ctx context.Context, restorers journal.Register[schema.R
 		if err := r.record.readFrom(ctx, known); err != nil || r.record.home() != r.lost {
 			return false, err
 		}
-		seen, won, err := restorers.Update(ctx, func(present *schema.Restorer) bool {
+		// A client that hangs up now must not leave a claim that nobody acts on.
+		seen, won, err := restorers.Update(r.Life.Storing.Carry(ctx), func(present *schema.Restorer) bool {
 			free := present.Token == "" || present.From < mine.From
 			if !free && *present == rival {
 				liveness, err := r.Claims.Check(ctx, rival.Claim)

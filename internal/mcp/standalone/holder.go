@@ -44,7 +44,7 @@ func (s *Streams) hold(ctx context.Context, v *session.Visit, at schema.Home, re
 	}
 	e, release := s.newEnd(v)
 	var first bool
-	state, won, err := e.listeners.Update(s.Life.Storing.Carry(ctx), func(state *schema.Listeners) bool {
+	state, won, err := e.claim(s.Life.Storing.Carry(ctx), func(state *schema.Listeners) bool {
 		free := state.Wanted && (replaces == nil || state.Holder == *replaces)
 		first = !state.Held && state.Stored == 0 && state.Holder == schema.Claim{} && at.Generation == 0
 		state.Holder, state.Held = e.me, true
@@ -54,13 +54,16 @@ func (s *Streams) hold(ctx context.Context, v *session.Visit, at schema.Home, re
 		end: e, at: at, get: v.Own(http.MethodGet, nil), upstream: state.Upstream, earlier: state.Earlier,
 		writer: journal.Writer{Store: s.Store, Key: e.key, Next: max(state.Stored, state.Delivered) + 1, Sole: true},
 	}
-	opened, done := make(chan error, 1), s.Life.Track(s.Life.Serving)
-	if !won || !s.Life.Go(func() { defer done(); defer release(); h.run(first, opened) }) {
-		done()
+	opened, done, room := make(chan error, 1), s.Life.Track(s.Life.Serving), v.In.KeepHeaders()
+	finish := func() {
+		room.Release()
 		release()
+		done()
+	}
+	if !won || !s.Life.Go(func() { defer finish(); h.run(first, opened) }) {
+		finish()
 		if journal.IsOutage(err) {
 			s.Report.Warn("a standalone stream could not be claimed", v.ID(), err)
-			s.Life.Go(e.disown)
 		}
 		return journal.Fault(err)
 	}
@@ -71,17 +74,6 @@ func (s *Streams) hold(ctx context.Context, v *session.Visit, at schema.Home, re
 	case <-ctx.Done():
 	}
 	return err
-}
-
-// disown takes back a claim that may have been stored though nobody acts on it, and that would
-// look alive for as long as this replica does. The write also fences one that is still on its way.
-func (e *end) disown() {
-	e.leave(func(state *schema.Listeners) bool {
-		if state.Holder == e.me {
-			state.Holder = schema.Claim{}
-		}
-		return true
-	})
 }
 
 func (h *holder) run(first bool, opened chan<- error) {

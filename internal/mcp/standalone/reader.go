@@ -52,7 +52,7 @@ func (s *Streams) Serve(ctx context.Context, w http.ResponseWriter, v *session.V
 		return journal.Fault(err)
 	}
 	var unread bool
-	state, _, err := r.listeners.Update(ctx, func(state *schema.Listeners) bool {
+	state, _, err := r.claim(ctx, func(state *schema.Listeners) bool {
 		unread = state.Reader == schema.Claim{} && state.Holder != schema.Claim{}
 		state.Reader, state.Wanted, state.Cookies = r.me, true, needs.Cookies
 		return true
@@ -159,7 +159,7 @@ func (r *reader) standBy(ctx context.Context) error {
 		}
 		held, _ := r.visit.Grants()
 		covered := true
-		_, won, err := r.listeners.Update(ctx, func(state *schema.Listeners) bool {
+		_, won, err := r.claim(ctx, func(state *schema.Listeners) bool {
 			covered = held.Cover(schema.Grants{Cookies: state.Cookies})
 			free := state.Reader == gone && covered
 			state.Reader, state.Wanted = r.me, true
@@ -190,13 +190,17 @@ func (r *reader) dropUnlessCovered(ctx context.Context, held schema.Grants) erro
 		return err
 	}
 	info, err := r.Store.Stat(ctx, r.key)
-	if err == nil {
-		err = r.Store.Retry(ctx, func(ctx context.Context) error { return r.Store.Backend.Purge(ctx, r.key, info.Next-1) })
-	}
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
+	} else if err != nil {
+		return err
 	}
-	return err
+	// This fences the holder, which may not have heard yet that it is displaced.
+	fence, err := r.Store.Append(ctx, store.AppendRequest{Key: r.key, Epoch: info.Epoch, Events: schema.Encode(schema.Record{Kind: schema.KindGap})})
+	if err != nil {
+		return err
+	}
+	return r.Store.Retry(ctx, func(ctx context.Context) error { return r.Store.Backend.Purge(ctx, r.key, fence.Index) })
 }
 
 // ensureStream creates the stream if it is missing. One that has been

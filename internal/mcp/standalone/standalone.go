@@ -82,6 +82,26 @@ func (s *Streams) newEnd(v *session.Visit) (_ end, release func()) {
 	return end{s, v, me, v.Key().Key(v.State().Standalone), s.listenersOf(v)}, release
 }
 
+// claim puts this end's claim in the register. One that may have been stored without an answer is taken back,
+// or it would look alive for as long as this replica does. That write also fences one that is still on its way.
+func (e *end) claim(ctx context.Context, change func(*schema.Listeners) bool) (_ schema.Listeners, won bool, _ error) {
+	state, won, err := e.listeners.Update(ctx, change)
+	if journal.IsOutage(err) {
+		e.Life.Go(func() { e.leave(e.disown) })
+	}
+	return state, won, err
+}
+
+func (e *end) disown(state *schema.Listeners) bool {
+	switch e.me {
+	case state.Holder:
+		state.Holder = schema.Claim{}
+	case state.Reader:
+		state.Reader = schema.Claim{}
+	}
+	return true
+}
+
 // leave makes a last change to the register, if the claim in it is still this end's.
 func (e *end) leave(change func(*schema.Listeners) (mine bool)) {
 	e.Store.Persist(e.visit.In.Context(), func(ctx context.Context) error {
