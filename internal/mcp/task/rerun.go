@@ -24,7 +24,9 @@ type reruns struct {
 
 	mu     sync.Mutex
 	number int
-	stored *journal.Register[schema.TaskCall] // nil until it is a task
+	kept   chan struct{} // nil until it is a task, and closed once the rest is set
+
+	stored *journal.Register[schema.TaskCall] // nil if the store did not take the call
 	story  story.Task
 }
 
@@ -47,13 +49,17 @@ func (r *reruns) keep(ctx context.Context, t *stored, in *inbound.Request) {
 	if r.runs == nil {
 		return
 	}
+	kept := make(chan struct{})
+	defer close(kept)
 	r.mu.Lock()
-	defer r.mu.Unlock()
+	runs := r.number
+	r.kept = kept
+	r.mu.Unlock()
 	call, err := taskstate.Whole(r.runs.Original().Get("params").Raw, in.Header)
 	if err == nil {
 		r.stored, r.story = new(t.call()), t.story
 		_, _, err = r.stored.Update(ctx, func(present *schema.TaskCall) bool {
-			*present = schema.TaskCall{Call: call, Round: t.Round, Runs: r.number}
+			*present = schema.TaskCall{Call: call, Round: t.Round, Runs: runs}
 			return true
 		})
 	}
@@ -63,7 +69,7 @@ func (r *reruns) keep(ctx context.Context, t *stored, in *inbound.Request) {
 	}
 }
 
-// remain reports whether another replica could run the attempt again.
+// remain reports whether another replica could run the attempt again. It follows keep.
 func (r *reruns) remain() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -79,12 +85,21 @@ func (r *reruns) repeated() bool {
 // count is [relay.Exchange.Begin]. It fails if another replica has run the call meanwhile.
 func (r *reruns) count(ctx context.Context, _ jsonrpc.ID, _ []schema.Record) error {
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	r.number++
+	number, kept := r.number, r.kept
+	r.mu.Unlock()
+	if kept == nil {
+		return nil
+	}
+	select {
+	case <-kept:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 	if r.stored == nil {
 		return nil
 	}
-	err := countRun(ctx, *r.stored, r.number)
+	err := countRun(ctx, *r.stored, number)
 	if err == nil {
 		r.story.Mark(schema.MarkRerun)
 	}
