@@ -312,3 +312,18 @@ func TestToolsAreListedOnceAMinuteThoughOneIsUnlisted(t *testing.T) {
 		equal(t, "listings", listings.Load(), 1)
 	})
 }
+
+func TestListingThatFailsIsLogged(t *testing.T) {
+	t.Parallel()
+	onFakeClock(t, func(t *testing.T, c *cluster) {
+		c.script(func(w http.ResponseWriter, _ *http.Request, body gjson.Result) {
+			if body.Get("method").Str == "tools/list" {
+				w.WriteHeader(http.StatusInternalServerError)
+				return
+			}
+			mcptest.JSON(w, mcptest.Result(body.Get("id").Raw))
+		})
+		c.connect(c.start(resume.WithSafeReruns())).Call("1", "any", `{}`).Expect("result(1)")
+		equal(t, "warnings", strings.Count(c.log.String(), "did not list its tools"), 1)
+	})
+}

@@ -119,7 +119,7 @@ func (c *config) newRelay(server *upstream.Client, life *lifecycle.Lifecycle, re
 		Stall: c.limits.ClientStall, KeepAlive: c.keepAlive, PollAfter: c.pollAfter, NoPriming: c.noPriming,
 	}
 	if c.rerunSafe || len(c.rerunTools) > 0 {
-		out.Reruns = rerun.NewPolicy(c.rerunSafe, c.rerunTools)
+		out.Reruns = rerun.NewPolicy(c.rerunSafe, c.rerunTools, reporter.Log)
 	}
 	if c.filter != nil {
 		out.Filter = func(r *http.Request, method string, data []byte) ([]byte, error) {

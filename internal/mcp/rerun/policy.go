@@ -5,6 +5,7 @@ package rerun
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -34,6 +35,7 @@ type Policy struct {
 	safe  bool
 	tools []string
 	hints *lru.Cache[string, hint]
+	log   *slog.Logger
 }
 
 type hint struct {
@@ -42,9 +44,9 @@ type hint struct {
 }
 
 // NewPolicy allows the named tools and, if safe is set, whatever the protocol or the server calls safe.
-func NewPolicy(safe bool, tools []string) *Policy {
+func NewPolicy(safe bool, tools []string, log *slog.Logger) *Policy {
 	hints, _ := lru.New[string, hint](4096) // fails only for a size below 1
-	return &Policy{safe, tools, hints}
+	return &Policy{safe, tools, hints, log}
 }
 
 // Ask sends the server a request of streamd's own, with the client's credentials.
@@ -86,6 +88,9 @@ func (p *Policy) allows(ctx context.Context, m jsonrpc.Message, ask Ask, asker s
 		}
 	}
 	safe, found, err := p.lookUp(ctx, m, tool, ask)
+	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		p.log.Warn("a call cannot be run again, because the server did not list its tools", "cause", err)
+	}
 	if _, refused := errors.AsType[*fault.Rejection](err); !found && (err == nil || refused) {
 		p.hints.Add(unlisted, hint{seen: time.Now()})
 	}
