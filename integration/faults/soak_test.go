@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -36,11 +37,13 @@ var allowance = map[string]float64{
 	"Redis keys": 50, "Redis memory": 512 << 10,
 	"file bytes on disk": 2 << 20,  // the zeros that are written ahead
 	"file size":          16 << 20, // bbolt's step
+	"bytes at rest":      4 << 10,
+	"bytes under load":   math.Inf(1), // shown because the file's size follows the most that it has held
 }
 
-// TestSoak makes sessions as fast as it can, in rounds, and leaves half of them
-// to expire. It measures at rest after each round: what is held under load
-// follows the rate, but what is left once all has expired is a leak or a cache.
+// TestSoak makes sessions in rounds, and leaves half of them to expire. It
+// measures at rest after each round: what is left once all has expired is a leak
+// or a cache. The rate is fixed, since files and pools keep the size of the busiest moment.
 func TestSoak(t *testing.T) {
 	skipUnlessAsked(t)
 	for _, name := range []string{"bbolt", "redis"} {
@@ -51,14 +54,22 @@ func TestSoak(t *testing.T) {
 			d.dataDir = memoryDir(t)
 			backends[name](d)
 			w := d.mcpWorkload("--linger", "1s")
-			w.Sessions, w.Tasks, w.Keys, w.Abandon, w.Retention = 32, 2, 1, true, soakLife
+			w.Sessions, w.Tasks, w.Keys, w.Abandon, w.Retention = 40, 2, 4, true, soakLife
+			w.Pace = time.Second
 			w.Steps, w.Pause, w.Listening, w.Chatter = 1, 0, 0.25, 200*time.Millisecond
 
 			measures, events := map[string]series{}, d.dial(d.daemons[0].addr)
+			weigh := func(what string) {
+				bytes, err := events.Usage(t.Context(), "")
+				must(t, err)
+				measures[what] = append(measures[what], float64(bytes))
+			}
 			for round := int64(1); round <= soakRounds && len(d.Violations()) == 0; round++ {
 				w.Seed++
 				d.during(func() { d.awaitSessions(*sessions * round / soakRounds) }, w)
+				weigh("store: bytes under load")
 				d.awaitRest(events)
+				weigh("store: bytes at rest")
 				for what, value := range d.sample(round) {
 					measures[what] = append(measures[what], value)
 				}
@@ -94,22 +105,20 @@ func (d *deployment) awaitSessions(n int64) {
 	}
 }
 
-// awaitRest waits until the clients' sessions have expired, and sweeps have had time to notice.
+// awaitRest waits until all that follows the load has expired, and only the replicas' own sessions are left.
 func (d *deployment) awaitRest(events store.EventStore) {
-	testproc.Eventually(d.t, "the sessions to expire", func() bool {
-		time.Sleep(time.Second)
-		left := 0
+	isRest := func() bool {
 		for info, err := range store.Sessions(d.t.Context(), events, store.Scope{}) {
 			must(d.t, err)
-			if info.Key.Session == schema.DirectorySession || info.Key.Session == schema.SessionlessSession {
-				return false // they too follow the load, and go when it has
+			if info.Key.Session != schema.LeaseSession && info.Key.Session != schema.SecretSession {
+				return false
 			}
-			left++
 		}
-		const replicasOwn = 4 // such as their heartbeats
-		return left <= replicasOwn
-	})
-	time.Sleep(soakLife / 3)
+		return true
+	}
+	time.Sleep(soakLife) // no sooner can it be
+	testproc.Eventually(d.t, "the sessions to expire", func() bool { time.Sleep(time.Second); return isRest() })
+	time.Sleep(soakLife / 2) // for the sweeps, and for bbolt to write their deletions, which takes it five seconds
 }
 
 // sample measures the store and each process, and keeps the heap profiles, even of a run that passes.

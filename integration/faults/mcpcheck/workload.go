@@ -45,6 +45,9 @@ type Workload struct {
 	Sessions, SDKSessions, Tasks, Keys int
 	TaskTime                           time.Duration
 
+	// Pace, unless zero, is the least time from the start of one piece of a lane's work to that of the next.
+	Pace time.Duration
+
 	// Steps is the most progress that a tool reports, and Pause the mean time between its messages.
 	Steps int
 	Pause time.Duration
@@ -86,13 +89,15 @@ func (w *Workload) Run(ctx, stop context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	start := func(lanes int, kind string, run func(a actor, ctx, stop context.Context)) {
-		for range lanes {
+		for lane := range lanes {
 			random := fork(seeds)
 			running.Go(func() {
+				ledger.Sleep(stop, w.Pace*time.Duration(lane)/time.Duration(lanes))
 				for ctx.Err() == nil && stop.Err() == nil {
 					a := actor{w: w, name: fmt.Sprintf("%s-%016x", kind, random.Uint64()), random: fork(random), began: time.Now()}
 					a.http = &http.Client{Transport: &balancer{transport: transport, addrs: w.Proxies, random: fork(random)}}
 					run(a, ctx, stop)
+					ledger.Sleep(stop, w.Pace-time.Since(a.began))
 				}
 			})
 		}
