@@ -13,6 +13,7 @@ import (
 	"github.com/mcp-streamd/streamd/internal/base/retry"
 	"github.com/mcp-streamd/streamd/internal/testkit/faultystore"
 	"github.com/mcp-streamd/streamd/internal/testkit/mcptest"
+	"github.com/mcp-streamd/streamd/resume"
 	"github.com/mcp-streamd/streamd/store"
 )
 
@@ -151,6 +152,57 @@ func TestHolderForOtherCookiesStoresNothingForTheNextReader(t *testing.T) {
 		nobody.Do(http.MethodDelete, "")
 		lacks(t, "the stream of a request with no credential", other.Body(), "private")
 	})
+}
+
+func TestStreamIsNeverOpenedWithCookiesThatItsReaderLacks(t *testing.T) {
+	t.Parallel()
+	for name, join := range map[string]func(away *absence, nobody, ada mcptest.Client) *mcptest.Reply{
+		"by the reader before": func(_ *absence, nobody, ada mcptest.Client) *mcptest.Reply {
+			ada.Get("")
+			time.Sleep(15 * time.Second)
+			return nobody.Get("")
+		},
+		"by one that has stood by": func(_ *absence, nobody, ada mcptest.Client) *mcptest.Reply {
+			ada.Get("")
+			nobody.Get("").Close()
+			time.Sleep(15 * time.Second)
+			return nobody.Get("")
+		},
+		"by a restore": func(away *absence, nobody, ada mcptest.Client) *mcptest.Reply {
+			stream := nobody.Get("")
+			away.Store(true)
+			ada.Call("1", "any", `{}`).Result()
+			return stream
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFakeClock(t, func(t *testing.T, c *cluster) {
+				c.faults.Before = func(method faultystore.Method) error {
+					if method == faultystore.Purge {
+						time.Sleep(3 * time.Second) // in which another connection can do anything
+					}
+					return nil
+				}
+				c.script(func(w http.ResponseWriter, r *http.Request, body gjson.Result) {
+					if r.Method == http.MethodPost {
+						mcptest.JSON(w, mcptest.Result(body.Get("id").Raw))
+						return
+					}
+					user, _ := userOf(r)
+					for mcptest.Send(w); retry.Sleep(r.Context(), time.Second); {
+						mcptest.Send(w, `{"jsonrpc":"2.0","method":"for `+user+`"}`)
+					}
+				})
+				away := new(absence)
+				c.wrap = away.wrap
+				nobody := c.connect(c.listener(resume.WithLinger(time.Second)))
+				stream := join(away, nobody, as(nobody, cookies("sid=ada/1")))
+				time.Sleep(15 * time.Second)
+				nobody.Do(http.MethodDelete, "")
+				lacks(t, "the stream of a request with no credential", stream.Body(), "for ada")
+			})
+		})
+	}
 }
 
 func TestWhatIsStoredDoesNotGrowWithTheCookies(t *testing.T) {

@@ -64,6 +64,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // serve returns an error only if it has not begun a response. ctx ends when
 // the client hangs up.
 func (h *Handler) serve(ctx context.Context, w http.ResponseWriter, in *inbound.Request) error {
+	if err := in.CheckHeaderCount(); err != nil {
+		return err
+	}
 	if in.Header.Get(upstream.HeaderPeer) != "" {
 		return h.servePeer(ctx, w, in)
 	}
@@ -146,15 +149,11 @@ func (h *Handler) admitSessionless(ctx context.Context, in *inbound.Request) (er
 func hasCursor(in *inbound.Request) bool { return in.Header.Get(protocol.HeaderCursor) != "" }
 
 // admit reads the request, and holds it to the limits and the authorizer.
-func (h *Handler) admit(ctx context.Context, w http.ResponseWriter, in *inbound.Request) (err error) {
-	switch in.Method {
-	case http.MethodPost:
-		err = h.readPost(ctx, w, in)
-	case http.MethodGet:
-		err = in.Admit(ctx)
-	}
-	if err != nil {
-		return err
+func (h *Handler) admit(ctx context.Context, w http.ResponseWriter, in *inbound.Request) error {
+	if in.Method == http.MethodPost {
+		if err := h.readPost(ctx, w, in); err != nil {
+			return err
+		}
 	}
 	if h.life.Alive.Over() { // only now does the refusal have the request's id
 		return fault.ErrStopped

@@ -155,13 +155,29 @@ func sized(id string, bytes int) string {
 	return mcptest.ToolCall(id, "t", argumentsOf(bytes-len(mcptest.ToolCall(id, "t", argumentsOf(0)))))
 }
 
-func TestLargeHeadersTakeRoomWhileTheyAreKept(t *testing.T) {
+func TestRequestWithTooManyHeadersIsRefused(t *testing.T) {
 	t.Parallel()
-	const padding = 100 << 10
-	for name, send := range map[string]func(mcptest.Client) *mcptest.Reply{
-		"a small call":        func(c mcptest.Client) *mcptest.Reply { return c.Call("1", "t", "{}") },
-		"a large call":        func(c mcptest.Client) *mcptest.Reply { return c.Call("1", "t", argumentsOf(200<<10)) },
-		"a standalone stream": func(c mcptest.Client) *mcptest.Reply { return c.Get("") },
+	onFakeClock(t, func(_ *testing.T, c *cluster) {
+		client := c.connect(c.start())
+		for i := range 1000 {
+			if i == 900 {
+				client.Call("1", "count", `{}`).Result()
+			}
+			client = client.With(fmt.Sprint("X-", i), "1")
+		}
+		client.Call("2", "count", `{}`).Want(http.StatusRequestHeaderFieldsTooLarge)
+	})
+}
+
+func TestPaddingTakesRoom(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		lane    budget.Lane
+		request string
+		padding int
+	}{
+		"of a small request":              {budget.SmallRequests, mcptest.ToolCall("1", "t", "{}"), 50 << 10},
+		"of one that starts like a reply": {budget.Requests, `{"error":null,"params":{"text":"` + strings.Repeat("x", 70<<10) + `"},"jsonrpc":"2.0","id":1,"method":"m"}`, 300 << 10},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onFakeClock(t, func(t *testing.T, c *cluster) {
@@ -170,15 +186,10 @@ func TestLargeHeadersTakeRoomWhileTheyAreKept(t *testing.T) {
 					<-r.Context().Done()
 				})
 				r, memory := c.tight()
-				client := c.connect(r)
-				send(client.With("X-Padding", strings.Repeat("x", padding))).Take("1").Close()
-				time.Sleep(time.Second)
-				if held := lane(memory, budget.Requests).Held; held < padding || held > padding+4<<10 {
-					t.Errorf("%d bytes are counted for headers of %d", held, padding)
+				c.connect(r).Post(test.request + strings.Repeat(" ", test.padding)).Take("1")
+				if held := lane(memory, test.lane).Held; held < test.padding {
+					t.Errorf("%d bytes are counted", held)
 				}
-				client.Do(http.MethodDelete, "")
-				time.Sleep(time.Second)
-				equal(t, "bytes held afterwards", lane(memory, budget.Requests).Held, 0)
 			})
 		})
 	}
@@ -246,15 +257,51 @@ func TestFullBudgetRefusesOnlyNewCalls(t *testing.T) {
 	})
 }
 
+func heap() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+// It measures the heap, and so runs alone.
+func TestStandaloneStreamsDoNotKeepTheBodiesThatRestoredThem(t *testing.T) {
+	const sessions, bodyBytes = 8, 2 << 20
+	onFakeClock(t, func(t *testing.T, c *cluster) {
+		server := c.forgetful(http.StatusNotFound, "", func(w http.ResponseWriter, r *http.Request, _ gjson.Result) {
+			if r.Method == http.MethodPost {
+				mcptest.JSON(w, mcptest.Result("1"))
+				return
+			}
+			mcptest.Send(w)
+			<-r.Context().Done()
+		})
+		r, clients := c.listener(resume.WithToolReruns("t")), make([]mcptest.Client, sessions)
+		for i := range clients {
+			clients[i] = c.connect(r)
+			clients[i].Get("").Close()
+		}
+		growth := func() int {
+			before := heap()
+			for _, client := range clients {
+				client.Call("1", "t", argumentsOf(bodyBytes)).Expect("result(1)")
+			}
+			time.Sleep(time.Minute)
+			runtime.GC() // which empties the pools
+			return heap() - before
+		}
+		ordinary := growth() // the test's own client keeps its bodies
+		server.sessions.Clear()
+		if kept := growth() - ordinary; kept > sessions*bodyBytes/2 {
+			t.Errorf("the restores have kept %d KiB", kept>>10)
+		}
+		equal(t, "sessions opened", server.opened.Load(), 2*sessions)
+	})
+}
+
 // It measures the heap, and so runs alone.
 func TestRunningCallsDoNotKeepTheirBodies(t *testing.T) {
 	const calls, bodyBytes = 8, 2 << 20
-	heap := func() int {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int(stats.HeapAlloc)
-	}
 	for _, inProcess := range []bool{false, true} {
 		onFakeClock(t, func(t *testing.T, c *cluster) {
 			c.inProcess = inProcess

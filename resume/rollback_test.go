@@ -133,6 +133,41 @@ func TestRollbackAndANewHolderSkipNothing(t *testing.T) {
 	})
 }
 
+func TestRollbackRevivesNoEndOfAStandaloneStream(t *testing.T) {
+	t.Parallel()
+	for _, gone := range []string{"holder", "reader", "nobody"} {
+		t.Run(gone, func(t *testing.T) {
+			t.Parallel()
+			onFakeClock(t, func(_ *testing.T, c *cluster) {
+				events := c.rewindable()
+				c.ticking(nil)
+				r := c.listener(resume.WithLinger(time.Second))
+				client, other := c.connect(r), c.connect(r)
+				client.Patience, other.Patience = time.Hour, time.Hour
+				other.Get("").Primed() // keeps the replica's lease alive
+				first := client.Get("")
+				rollBack := events.snapshot(archive.ImportOptions{})
+				var second *mcptest.Reply
+				if gone != "holder" {
+					second = client.Get("")
+				}
+				if gone != "nobody" {
+					first.Close()
+				}
+				time.Sleep(2 * time.Second)
+				rollBack()
+				switch gone {
+				case "holder":
+					second = client.Get("")
+				case "nobody":
+					second = first
+				}
+				expectSoon(client, second, 3*time.Minute, "notifications/progress")
+			})
+		})
+	}
+}
+
 func TestRollbackDuringARestore(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

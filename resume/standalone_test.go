@@ -318,64 +318,85 @@ func TestForgottenStreamOfADeadHolderIsAGap(t *testing.T) {
 	})
 }
 
-func TestStreamIsHeldThoughAClaimOnItHadNoAnswer(t *testing.T) {
-	t.Parallel()
-	for name, delay := range map[string]time.Duration{"stored at once": 0, "stored late": 12 * time.Second} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			onFakeClock(t, func(_ *testing.T, c *cluster) {
-				var doubtful atomic.Pointer[store.Producer]
-				c.faults.Append = func(ctx context.Context, next store.EventStore, req store.AppendRequest) (store.AppendResult, error) {
-					if req.Key.Stream == "listener" && strings.Contains(string(req.Events[0]), `"holder"`) && doubtful.CompareAndSwap(nil, &req.Producer) {
-						time.AfterFunc(delay, func() { _, _ = next.Append(context.WithoutCancel(ctx), req) })
-					}
-					if lost := doubtful.Load(); lost != nil && *lost == req.Producer {
-						return store.AppendResult{}, store.ErrOutcomeUnknown
-					}
-					return next.Append(ctx, req)
-				}
-				c.script(func(w http.ResponseWriter, r *http.Request, _ gjson.Result) {
-					for n := 1; retry.Sleep(r.Context(), 5*time.Second); n++ {
-						mcptest.Send(w, mcptest.Progress(n))
-					}
-				})
-				stream := c.connect(c.start()).Get("")
-				for progress := int64(0); progress != 2; {
-					progress = stream.Message().Get("params.progress").Int()
-				}
-			})
-		})
+// ticking is a server whose standalone streams say every ten seconds which of them they are. refuse may answer a GET in its place.
+func (c *cluster) ticking(refuse func(http.ResponseWriter, int64) bool) {
+	var gets atomic.Int64
+	c.script(func(w http.ResponseWriter, r *http.Request, body gjson.Result) {
+		if r.Method == http.MethodPost {
+			mcptest.JSON(w, mcptest.Result(body.Get("id").Raw))
+			return
+		}
+		n := gets.Add(1)
+		if refuse != nil && refuse(w, n) {
+			return
+		}
+		for mcptest.Send(w); retry.Sleep(r.Context(), 10*time.Second); {
+			mcptest.Send(w, mcptest.Progress(int(n)))
+		}
+	})
+}
+
+// expectSoon deletes the session after a while, and checks what its stream has had by then.
+func expectSoon(client mcptest.Client, stream *mcptest.Reply, wait time.Duration, want string) {
+	client.T.Helper()
+	time.Sleep(wait)
+	client.Do(http.MethodDelete, "")
+	if body := stream.Body(); !strings.Contains(body, want) {
+		client.T.Errorf("the stream has not had %s:\n%s", want, body)
 	}
 }
 
-func TestReaderWhoseClaimHadNoAnswerDisplacesNobody(t *testing.T) {
+func TestStreamIsAskedForAgainAfterASlowRefusal(t *testing.T) {
 	t.Parallel()
-	for name, delay := range map[string]time.Duration{"stored at once": 0, "stored late": 12 * time.Second} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			onFakeClock(t, func(_ *testing.T, c *cluster) {
-				var armed atomic.Bool
-				var doubtful atomic.Pointer[store.Producer]
-				c.faults.Append = func(ctx context.Context, next store.EventStore, req store.AppendRequest) (store.AppendResult, error) {
-					if req.Key.Stream == "listener" && armed.Load() && doubtful.CompareAndSwap(nil, &req.Producer) {
-						time.AfterFunc(delay, func() { _, _ = next.Append(context.WithoutCancel(ctx), req) })
-					}
-					if lost := doubtful.Load(); lost != nil && *lost == req.Producer {
-						return store.AppendResult{}, store.ErrOutcomeUnknown
-					}
-					return next.Append(ctx, req)
-				}
-				client := c.loud(c.listener())
-				stream := client.Get("")
-				stream.Primed()
-				armed.Store(true)
-				client.Get("").Want(http.StatusServiceUnavailable)
-				time.Sleep(5 * time.Second)
-				shout(client, "one")
-				time.Sleep(5 * time.Second)
-				client.Do(http.MethodDelete, "")
-				stream.Take("one")
-			})
+	onFakeClock(t, func(_ *testing.T, c *cluster) {
+		c.ticking(func(w http.ResponseWriter, get int64) bool {
+			if get == 1 {
+				time.Sleep(2 * resume.DefaultCommitAfter)
+				w.WriteHeader(http.StatusMethodNotAllowed)
+			}
+			return get == 1
 		})
-	}
+		client := c.connect(c.start())
+		expectSoon(client, client.Get(""), 45*time.Second, mcptest.Progress(2))
+	})
+}
+
+// absence, while it is true, makes a server deny its first session, though that session's open streams go on.
+type absence struct {
+	atomic.Bool
+
+	first atomic.Value
+}
+
+func (a *absence) wrap(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if id := r.Header.Get("Mcp-Session-Id"); id != "" && !a.first.CompareAndSwap(nil, id) && id == a.first.Load() && a.Load() {
+			http.Error(w, "Session not found", http.StatusNotFound)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func TestStreamReturnsToItsHomeIfARestoreIsNotRecorded(t *testing.T) {
+	t.Parallel()
+	onFakeClock(t, func(_ *testing.T, c *cluster) {
+		var away absence
+		var unwritable atomic.Bool
+		c.faults.Append = func(ctx context.Context, next store.EventStore, req store.AppendRequest) (store.AppendResult, error) {
+			if req.Key.Stream == "session" && unwritable.Load() {
+				return store.AppendResult{}, store.ErrUnavailable
+			}
+			return next.Append(ctx, req)
+		}
+		c.ticking(nil)
+		c.wrap = away.wrap
+		client := c.connect(c.listener())
+		stream := client.Get("")
+		away.Store(true)
+		unwritable.Store(true)
+		time.AfterFunc(time.Second, func() { away.Store(false) })
+		client.Call("1", "any", `{}`).Want(http.StatusServiceUnavailable)
+		expectSoon(client, stream, 45*time.Second, mcptest.Progress(3))
+	})
 }

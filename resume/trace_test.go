@@ -91,6 +91,11 @@ func TestServerSeesTheCallsSpanWhereItWouldHaveSeenTheClients(t *testing.T) {
 			equal(t, "what the server got", header+body.Raw, own()+withMeta(malformed))
 		}
 
+		for state, kept := range map[string]string{"a=b": "a=b", "a=b" + strings.Repeat(",", 100<<10): ""} {
+			client.Post(withMeta(`"` + clientTrace + `","tracestate":"` + state + `"`)).Body()
+			equal(t, "the trace's state", spans.last("tools/call x").SpanContext().TraceState().String(), kept)
+		}
+
 		client.On(c.start().url).With("Traceparent", otherTrace).Post(withMeta(`"` + clientTrace + `"`)).Body()
 		equal(t, "what the server got with no tracing", header+body.Raw, otherTrace+withMeta(`"`+clientTrace+`"`))
 	})

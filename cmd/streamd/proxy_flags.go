@@ -35,6 +35,7 @@ func (f *proxyFlags) register(flags *pflag.FlagSet) {
 	f.processFlags.register(flags, defaultProxyAddr)
 	flags.StringVar(&f.accessLog, "access-log", "", "add a line for each call to this `file`, or to standard output with -")
 	flags.BoolVar(&f.proxy.TrustForwarded, "trust-forwarded", false, "keep the X-Forwarded-* headers that a load balancer sets")
+	sizeVar(flags, &f.proxy.HeaderBytes, "max-headers", 128<<10, "the most that a request's URL and headers may take together")
 	flags.StringVar(&f.advertise, "advertise", "", "as a sidecar: the `URL` at which other replicas reach this one")
 	flags.StringVar(&f.peerSecretFile, "peer-secret-file", "", "as a sidecar: a `file` with the secret that all replicas share")
 	flags.DurationVar(&f.proxy.DrainDelay, "drain-delay", 0, "how long to go on serving, unready, before draining")
@@ -54,6 +55,8 @@ func (f *proxyFlags) resolve(flags *pflag.FlagSet, command []string, log *slog.L
 		return usage("the command after -- is empty")
 	case min(f.cfg.Grace, f.proxy.DrainDelay) < 0:
 		return usage("--grace and --drain-delay cannot be negative")
+	case f.proxy.HeaderBytes < 1<<10 || f.proxy.HeaderBytes > 16<<20:
+		return usage("--max-headers must be from 1 KiB to 16 MiB")
 	case (f.advertise == "") != (f.peerSecretFile == ""):
 		return usage("--advertise and --peer-secret-file go together")
 	}

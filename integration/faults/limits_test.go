@@ -246,7 +246,7 @@ func TestOverLimitHTTP(t *testing.T) {
 		"batch of numbers":        {want: "^4(00|13) ", body: text("[" + strings.Repeat("1,", 2_000_000) + "1]")},
 		"request id":              {want: "^413 .*8 KiB", body: text(mcptest.Request(`"`+strings.Repeat("i", 3<<20)+`"`, "ping", "{}"))},
 		"nesting":                 {want: "^4(00|13) ", body: repeat('[', 4<<20)},
-		"header":                  {want: "^431 ", body: ask("ping"), cursor: strings.Repeat("1", 1<<20+8<<10)},
+		"header":                  {want: "^431 ", body: ask("ping"), cursor: strings.Repeat("1", 140<<10)},
 
 		"line from the server":       {want: tooLarge, body: ask("line")},
 		"event from the server":      {want: tooLarge, body: ask("lines")},

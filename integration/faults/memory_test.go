@@ -113,10 +113,10 @@ func takeTurn(t *testing.T) {
 	t.Cleanup(oneAtATime.Unlock)
 }
 
-func newHeavyRig(t *testing.T, store string) *heavyRig {
+func newHeavyRig(t *testing.T, store string, flags ...string) *heavyRig {
 	server := httptest.NewServer(http.HandlerFunc(heavyServer))
 	t.Cleanup(server.Close)
-	r := &heavyRig{t: t, proxy: startContained(t, "proxy", "--upstream", server.URL+"/mcp", "--store", heavyStores[store](t))}
+	r := &heavyRig{t: t, proxy: startContained(t, "proxy", append(flags, "--upstream", server.URL+"/mcp", "--store", heavyStores[store](t))...)}
 	r.mcp = mcptest.Client{T: t, URL: "http://" + r.proxy.Addr + "/mcp"}
 	r.http = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	return r
@@ -296,6 +296,21 @@ func TestOverLimitMemory(t *testing.T) {
 			answer, err := io.ReadAll(resp.Body)
 			if !bytes.Contains(answer, fmt.Appendf(nil, `{"sum":%d}`, checksum(concat(body)))) {
 				return errors.Join(fmt.Errorf("body %d was answered with %.300q", i, answer), err)
+			}
+			return nil
+		})
+	})
+	t.Run("16 keyed calls with tables of small records", func(t *testing.T) {
+		r, table := newHeavyRig(t, "bbolt", "--idempotency"), strings.Repeat(`{"a":0},`, bodyBytes/8)
+		r.load(16, func(ctx context.Context, _ int) error {
+			resp, err := r.do(ctx, "", "", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"t","_meta":{"idempotencyKey":"`+rand.Text()+`"},"arguments":{"rows":[`, table, `0]}}}`)
+			if err != nil {
+				return err
+			}
+			defer func() { _ = resp.Body.Close() }()
+			answer, err := io.ReadAll(resp.Body)
+			if !bytes.Contains(answer, []byte(`"result"`)) {
+				return errors.Join(fmt.Errorf("it was answered with %.300q", answer), err)
 			}
 			return nil
 		})

@@ -70,6 +70,9 @@ type Proxy struct {
 	// DrainDelay is how long the proxy goes on serving, unready, before it drains.
 	DrainDelay time.Duration
 
+	// HeaderBytes caps a request's URL and headers, which are outside the memory budget.
+	HeaderBytes int64
+
 	AccessLog *slog.Logger // nil for none
 
 	Sidecar *Sidecar // nil if every replica can reach every upstream

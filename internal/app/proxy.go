@@ -68,6 +68,7 @@ func runProxy(ctx context.Context, cfg Config, generation *handover.Generation) 
 		}
 		front := servePort(&http.Server{
 			Handler:           routes,
+			MaxHeaderBytes:    int(cfg.Proxy.HeaderBytes),
 			ReadHeaderTimeout: 10 * time.Second,
 			// Longer than load balancers keep theirs, so that they are the ones to close.
 			IdleTimeout: 15 * time.Minute,

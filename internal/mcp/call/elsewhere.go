@@ -36,7 +36,10 @@ func (r *reader) awaitAnswer(expected bool) error {
 	const doubtfulWait = 10 * time.Second
 	c := r.call
 	r.checkpoint.Awaiting, r.checkpoint.Server, r.exchange.Runs = true, schema.Bookmark{}, nil
-	r.hand(nil, false)
+	r.hand(nil, true)
+	if c.unstored.Load() {
+		return fault.ErrUnstored // the answer could not find its way here
+	}
 	wait, failure := c.Server.Idle, fault.ErrIdle
 	if !expected && wait > doubtfulWait {
 		wait, failure = doubtfulWait, fault.ErrBroken

@@ -82,6 +82,7 @@ var (
 
 	ErrBodySize      = &Fault{http.StatusRequestEntityTooLarge, protocol.CodeInvalid, Limit, "the request body is larger than the limit"}
 	ErrBatchSize     = &Fault{http.StatusRequestEntityTooLarge, protocol.CodeInvalid, Limit, "more than 100 messages, or 8 KiB of ids and method names, in one request"}
+	ErrHeaderCount   = &Fault{http.StatusRequestHeaderFieldsTooLarge, protocol.CodeInvalid, Limit, "more than 1000 header lines in one request"}
 	ErrHandshakeSize = &Fault{http.StatusRequestEntityTooLarge, protocol.CodeInvalid, Limit, "the initialize request is larger than the limit"}
 	ErrSubscriptions = &Fault{http.StatusTooManyRequests, protocol.CodeInvalid, Limit, "the session is at its limit of subscriptions"}
 	ErrSessions      = &Fault{http.StatusTooManyRequests, protocol.CodeInvalid, Limit, "the caller is at its limit of sessions"}

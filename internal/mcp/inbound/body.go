@@ -72,7 +72,8 @@ func (in *Request) read(ctx context.Context, control *http.ResponseController, b
 	}
 	if err == nil {
 		_ = control.SetReadDeadline(time.Time{})
-		in.hold.Shrink(len(in.Raw) + in.head)
+		in.size = len(in.Raw)
+		in.hold.Shrink(in.size)
 	}
 	return err
 }
@@ -85,34 +86,34 @@ func laneOfLarge(start jsonrpc.Message) budget.Lane {
 	return budget.Requests
 }
 
-// Admit waits until the body that has been read, and large headers, have room among those of their kind.
+// Admit waits until the body that has been read has room among those of its kind.
 func (in *Request) Admit(ctx context.Context) error {
 	messages := in.Messages
 	if messages == nil {
 		messages = jsonrpc.Messages(in.Raw)
 	}
 	// What running calls wait for must not wait for them to end.
-	urgent := len(messages) > 0 && !slices.ContainsFunc(messages, func(m jsonrpc.Message) bool {
+	urgent := !slices.ContainsFunc(messages, func(m jsonrpc.Message) bool {
 		return !m.IsResponse() && m.Method != protocol.Ping && m.Method != protocol.Cancelled
 	})
-	small, large := budget.SmallRequests, budget.Requests
-	if urgent {
-		small, large = budget.Urgent, budget.Replies
-	}
 	switch {
-	case in.hold != nil && (urgent || in.lane == large), len(in.Raw)+in.head == 0:
+	case len(in.Raw) == 0:
 		return nil
-	case in.hold != nil, in.head > 0:
+	case in.hold == nil && urgent:
+		return in.take(ctx, budget.Urgent, in.size)
+	case in.hold == nil:
+		return in.take(ctx, budget.SmallRequests, in.size)
+	case in.lane == budget.Replies && !urgent:
 		defer in.hold.Release()
-		return in.take(ctx, large, len(in.Raw))
+		return in.take(ctx, budget.Requests, in.size)
 	default:
-		return in.take(ctx, small, len(in.Raw))
+		return nil
 	}
 }
 
 func (in *Request) take(ctx context.Context, lane budget.Lane, bytes int) (err error) {
 	in.lane = lane
-	in.hold, err = lane.Admit(ctx, bytes+in.head, min(bytes, budget.Small)+in.head)
+	in.hold, err = lane.Admit(ctx, bytes, min(bytes, budget.Small))
 	if errors.Is(err, budget.ErrBusy) {
 		return fault.ErrMemory
 	}
@@ -124,29 +125,6 @@ func (in *Request) Close() { in.hold.Release() }
 
 // Keep holds the body's room until ctx ends, for work that outlives the connection.
 func (in *Request) Keep(ctx context.Context) { in.hold.Share().ReleaseAfter(ctx) }
-
-// KeepHeaders returns a share of the room that large headers take, or nil, for work that needs no body.
-func (in *Request) KeepHeaders() *budget.Hold {
-	if in.head == 0 {
-		return nil
-	}
-	return in.hold.Share()
-}
-
-// headSize is about what a request's URL and headers take, or zero if that is as small as a connection's buffers.
-func headSize(r *http.Request) int {
-	const perValue = 128 // in the request and in its copies
-	size := len(r.RequestURI)
-	for name, values := range r.Header {
-		for _, value := range values {
-			size += len(name) + len(value) + perValue
-		}
-	}
-	if size <= budget.Small {
-		return 0
-	}
-	return size
-}
 
 // Shed lets [Request.Forget] free a lone request's arguments. It takes them out
 // of Raw and the messages, so from then on only [Request.Payload] has them.
@@ -187,7 +165,7 @@ func (in *Request) Forget() {
 	if kept < negligible {
 		kept = 0 // or a body that needs the whole lane would wait for this call to end
 	}
-	in.hold.Shrink(kept + in.head)
+	in.hold.Shrink(kept)
 }
 
 // Opener returns a function that gives a new reader of body. Neither keeps

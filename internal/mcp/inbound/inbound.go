@@ -25,6 +25,8 @@ const (
 	maxNameBytes = 8 << 10
 )
 
+const maxHeaderLines = 1000
+
 // Request is a client's request. Its context keeps the values of the
 // original's, but never ends.
 type Request struct {
@@ -38,19 +40,34 @@ type Request struct {
 	// Caller is who sent a request with no session, if the server serves each caller apart. It may hold a credential.
 	Caller string
 
-	hold *budget.Hold // the room that the body and the head take
-	head int          // see [headSize]
+	hold *budget.Hold // the room that the body takes
+	size int          // of the body as it came, which Raw keeps in memory even once it is trimmed
 	lane budget.Lane
 	shed *atomic.Pointer[[]byte] // the body, once [Request.Shed] has taken it out of the rest
 }
 
 // New returns the request with its body still unread, and with the values of ctx.
 func New(ctx context.Context, r *http.Request) *Request {
-	in := &Request{Request: r.Clone(context.WithoutCancel(ctx)), head: headSize(r)}
+	in := &Request{Request: r.Clone(context.WithoutCancel(ctx))}
 	protocol.StripHopByHop(in.Header)
 	in.Header.Del("Expect")
 	return in
 }
+
+// CheckHeaderCount refuses many short header lines, which take forty times their size in memory.
+func (in *Request) CheckHeaderCount() error {
+	lines := 0
+	for _, values := range in.Header {
+		lines += len(values)
+	}
+	if lines > maxHeaderLines {
+		return fault.ErrHeaderCount
+	}
+	return nil
+}
+
+// Bodiless returns the request without its body, for work that needs only its headers and may long outlast it.
+func (in *Request) Bodiless() *Request { return &Request{Request: in.Request, Caller: in.Caller} }
 
 // Parse finds the messages in the body.
 func (in *Request) Parse() (err error) {

@@ -155,7 +155,27 @@ func (c *Claims) TakeOver(ctx context.Context, call schema.Call) (Tenure, error)
 	if t.Writer, err = c.store.AppendAfter(ctx, call, t.Checkpoint.Marker()); err != nil {
 		t.Release()
 	}
+	if IsOutage(err) {
+		c.store.life.Go(func() { c.store.disown(ctx, call, t.Checkpoint) })
+	}
 	return t, err
+}
+
+// disown releases a takeover that may have been stored though nobody acts on it, and that would
+// look alive for as long as this replica does. The write also fences one that is still on its way.
+func (s *Store) disown(ctx context.Context, before schema.Call, taken schema.Checkpoint) {
+	taken.Released = true
+	s.Persist(ctx, func(ctx context.Context) error {
+		for {
+			now, err := s.ReadCall(ctx, before.Key)
+			if err != nil || now.Sealed || now.Epoch != before.Epoch || now.Next != before.Next && now.Writer != taken.Holder {
+				return err
+			}
+			if _, err = s.AppendAfter(ctx, now, taken.Marker()); !errors.Is(err, ErrFenced) {
+				return err
+			}
+		}
+	})
 }
 
 // AppendAfter adds to a call exactly as it was read, or else fails with [ErrFenced].

@@ -197,14 +197,26 @@ func (c *claimant) start(ctx context.Context, before schema.KeyClaim, first *sch
 	}
 	claim := c.newClaim(r)
 	claims, tally := c.claims, c.tally()
+	var inDoubt bool
 	r.free = func(ctx context.Context) error {
-		_, err := swap(ctx, claims, claim, before)
+		_, _, err := claims.Update(ctx, func(present *schema.KeyClaim) bool {
+			// Writing the same value again fences a claim that had no answer and is still on its way.
+			ours := present.Stream == claim.Stream || inDoubt && present.Stream == before.Stream
+			*present = before
+			return ours
+		})
 		return err
 	}
 	if before.Stream == "" {
 		r.keep = tally.add
 	}
-	if won, err := swap(storing, claims, before, claim); !won {
+	_, won, err := claims.Update(storing, func(present *schema.KeyClaim) bool {
+		unchanged := present.Stream == before.Stream
+		*present = claim
+		return unchanged
+	})
+	if !won {
+		inDoubt = journal.IsOutage(err)
 		if !c.Life.Go(func() { r.withdraw(storing) }) {
 			r.withdraw(storing)
 		}
@@ -238,13 +250,4 @@ func (c *claimant) newClaim(r *run) schema.KeyClaim {
 		_, claim.SessionNeeds = c.visit.Grants()
 	}
 	return claim
-}
-
-func swap(ctx context.Context, claims journal.Register[schema.KeyClaim], from, to schema.KeyClaim) (bool, error) {
-	_, swapped, err := claims.Update(ctx, func(present *schema.KeyClaim) bool {
-		same := present.Stream == from.Stream
-		*present = to
-		return same
-	})
-	return swapped, err
 }

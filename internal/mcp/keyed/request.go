@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/mcp-streamd/streamd/internal/base/budget"
 	"github.com/mcp-streamd/streamd/internal/mcp/inbound"
 	"github.com/mcp-streamd/streamd/internal/mcp/jsonrpc"
 	"github.com/mcp-streamd/streamd/internal/mcp/protocol"
@@ -79,9 +81,16 @@ func inputDigest(m jsonrpc.Message, salt string) schema.Digest {
 	return schema.DigestOf(salt, state.Str, canonical(responses.Raw))
 }
 
+// decoding admits one large text at a time, since its values can take fifty times its size.
+var decoding sync.Mutex
+
 // canonical is the same for JSON that differs only in spacing, escapes and the order of members.
 // Numbers count as they are spelled, since to round them could make two calls one.
 func canonical(text string) string {
+	if len(text) > budget.Small {
+		decoding.Lock()
+		defer decoding.Unlock()
+	}
 	var value any // it is whatever JSON the tool takes
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()

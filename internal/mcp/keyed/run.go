@@ -272,7 +272,9 @@ func (r *run) finish(ctx context.Context, err error) {
 	}
 	cancel := func() { r.cancel(r.checkpoint.Home, r.version, r.id) }
 	switch {
-	case errors.Is(failure.error, journal.ErrFenced), errors.Is(failure.error, store.ErrSealed), r.checkpoint.Released:
+	case errors.Is(failure.error, journal.ErrFenced), errors.Is(failure.error, store.ErrSealed):
+	case r.checkpoint.Released:
+		r.Report.Background(ctx, "a keyed call was not handed over, so its repeats wait until it is missed", "", failure.error)
 	case failed:
 		r.Report.Warn("a keyed call could not be stored, so its outcome is lost unless another replica has it", "", failure.error)
 		r.Store.Abandon(ctx, r.writer.Key, r.checkpoint.Holder, cancel)

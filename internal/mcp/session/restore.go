@@ -72,14 +72,21 @@ func (r *restore) run(ctx context.Context, why error) error {
 		r.tidy(ctx, r.record)
 		return nil
 	}
-	// A claim that cannot be withdrawn is taken over when it has timed out.
-	_, _, kept := restorers.Update(r.Life.Storing.Carry(ctx), func(present *schema.Restorer) bool {
-		held := *present == mine
-		*present = schema.Restorer{}
-		return held
-	})
-	r.Report.Background(r.Life.Storing, "a failed restore holds up the next until it times out", r.record.id, kept)
+	r.withdraw(ctx, restorers, mine)
 	return err
+}
+
+// withdraw lets the next restore begin at once. The write also fences a claim that is still on its way.
+func (r *restore) withdraw(ctx context.Context, restorers journal.Register[schema.Restorer], mine schema.Restorer) {
+	r.Store.Persist(ctx, func(ctx context.Context) error {
+		_, _, err := restorers.Update(ctx, func(present *schema.Restorer) bool {
+			if *present == mine {
+				*present = schema.Restorer{}
+			}
+			return true
+		})
+		return err
+	})
 }
 
 func (r *restore) timeout() time.Duration {
@@ -107,8 +114,7 @@ func (r *restore) claim(ctx context.Context, restorers journal.Register[schema.R
 		if err := r.record.readFrom(ctx, known); err != nil || r.record.home() != r.lost {
 			return false, err
 		}
-		// A client that hangs up now must not leave a claim that nobody acts on.
-		seen, won, err := restorers.Update(r.Life.Storing.Carry(ctx), func(present *schema.Restorer) bool {
+		seen, won, err := restorers.Update(ctx, func(present *schema.Restorer) bool {
 			free := present.Token == "" || present.From < mine.From
 			if !free && *present == rival {
 				liveness, err := r.Claims.Check(ctx, rival.Claim)
@@ -120,6 +126,9 @@ func (r *restore) claim(ctx context.Context, restorers journal.Register[schema.R
 			}
 			return free
 		})
+		if journal.IsOutage(err) { // the claim may have been stored all the same
+			r.Life.Go(func() { r.withdraw(ctx, restorers, mine) })
+		}
 		if won || err != nil {
 			return won, journal.Fault(err)
 		}
@@ -150,9 +159,12 @@ func (r *restore) move(ctx context.Context) error {
 		return err
 	}
 	// The standalone stream is reopened first, or it would miss what the next call sends on it.
-	r.Restored(replaying, r.visit, found)
+	undo := r.Restored(replaying, bodiless(r.visit), found)
 	err = r.record.change(ctx, schema.Change{Home: &found}, func(s *schema.Session) bool { return s.Home() == r.lost })
 	now := r.record.home()
+	if now != found {
+		undo()
+	}
 	// After any other failure of the store, the new home may yet turn out to be recorded.
 	if now != found && (!errors.Is(err, fault.ErrStore) || hasNoRoom(err)) {
 		r.discard(found)

@@ -37,6 +37,16 @@ type Visit struct {
 	expiry     *expiry
 }
 
+// bodiless returns the same visit, without the request's body.
+func bodiless(v *Visit) *Visit {
+	bare := &Visit{
+		In: v.In.Bodiless(), record: v.record, caller: v.caller, known: v.known, credential: v.credential,
+		cfg: v.cfg, verdicts: v.verdicts, expiry: v.expiry,
+	}
+	bare.claiming.Store(v.claiming.Load())
+	return bare
+}
+
 // ID returns the session's id.
 func (v *Visit) ID() string { return v.record.id }
 

@@ -17,7 +17,7 @@ import (
 
 // holder is the one connection that copies the server's stream into the store.
 type holder struct {
-	end
+	*end
 
 	at     schema.Home
 	get    upstream.Request
@@ -29,48 +29,51 @@ type holder struct {
 	upstream, earlier string
 }
 
-// Reopen moves the stream, if a client wants it, to a restored session.
-func (s *Streams) Reopen(ctx context.Context, v *session.Visit, at schema.Home) {
-	if err := s.hold(ctx, v, at, nil); err != nil {
+// Reopen moves the stream, if a client wants it, to a restored session. If the request
+// has cookies that the reader lacks, the reader is left to open it with its own.
+func (s *Streams) Reopen(ctx context.Context, v *session.Visit, at schema.Home) (undo func()) {
+	_, needs := v.Grants()
+	e := s.newEnd(v)
+	err := e.hold(ctx, at, func(state schema.Listeners) bool {
+		return state.Wanted && schema.Grants{Cookies: state.Cookies}.Cover(schema.Grants{Cookies: needs.Cookies})
+	})
+	if err != nil {
 		s.Report.Warn("a restored session's standalone stream did not open", v.ID(), err)
 	}
+	return e.disown
 }
 
-// hold makes this replica the holder in place of another, or of any if that is
-// nil. It returns when the server has answered, or has been slow to.
-func (s *Streams) hold(ctx context.Context, v *session.Visit, at schema.Home, replaces *schema.Claim) error {
-	if s.Life.Serving.Over() {
+// hold makes a new end the holder, if the register allows it, and releases it
+// afterwards. It returns when the server has answered, or has been slow to.
+func (e *end) hold(ctx context.Context, at schema.Home, allows func(schema.Listeners) bool) error {
+	if e.Life.Serving.Over() {
+		e.release()
 		return nil // a draining replica leaves the stream to another
 	}
-	e, release := s.newEnd(v)
 	var first bool
-	state, won, err := e.claim(s.Life.Storing.Carry(ctx), func(state *schema.Listeners) bool {
-		free := state.Wanted && (replaces == nil || state.Holder == *replaces)
+	state, won, err := e.claim(e.Life.Storing.Carry(ctx), func(state *schema.Listeners) bool {
+		free := allows(*state)
 		first = !state.Held && state.Stored == 0 && state.Holder == schema.Claim{} && at.Generation == 0
-		state.Holder, state.Held = e.me, true
+		state.Holder, state.Held, state.Wanted = e.me, true, true
 		return free
 	})
 	h := &holder{
-		end: e, at: at, get: v.Own(http.MethodGet, nil), upstream: state.Upstream, earlier: state.Earlier,
-		writer: journal.Writer{Store: s.Store, Key: e.key, Next: max(state.Stored, state.Delivered) + 1, Sole: true},
+		end: e, at: at, get: e.visit.Own(http.MethodGet, nil), upstream: state.Upstream, earlier: state.Earlier,
+		writer: journal.Writer{Store: e.Store, Key: e.key, Next: max(state.Stored, state.Delivered) + 1, Sole: true},
 	}
-	opened, done, room := make(chan error, 1), s.Life.Track(s.Life.Serving), v.In.KeepHeaders()
-	finish := func() {
-		room.Release()
-		release()
+	opened, done := make(chan error, 1), e.Life.Track(e.Life.Serving)
+	if !won || !e.Life.Go(func() { defer done(); defer e.release(); h.run(first, opened) }) {
 		done()
-	}
-	if !won || !s.Life.Go(func() { defer finish(); h.run(first, opened) }) {
-		finish()
+		e.release()
 		if journal.IsOutage(err) {
-			s.Report.Warn("a standalone stream could not be claimed", v.ID(), err)
+			e.Report.Warn("a standalone stream could not be claimed", e.visit.ID(), err)
 		}
 		return journal.Fault(err)
 	}
 	// Some servers send no headers until they have an event.
 	select {
 	case err = <-opened:
-	case <-time.After(s.Patience):
+	case <-time.After(e.Patience):
 	case <-ctx.Done():
 	}
 	return err

@@ -27,7 +27,7 @@ const reconnectTime = 1500 * time.Millisecond
 // reader is a client's connection to the stream. A message must reach only one
 // connection, so each run of events is first claimed in the store.
 type reader struct {
-	end
+	*end
 
 	claimed   atomic.Int64 // the last event that it has read
 	delivered atomic.Int64 // the last that a client has been sent
@@ -44,19 +44,9 @@ func (s *Streams) Serve(ctx context.Context, w http.ResponseWriter, v *session.V
 			return err
 		}
 	}
-	e, release := s.newEnd(v)
-	defer release()
-	r := &reader{end: e}
-	held, needs := v.Grants()
-	if err := r.dropUnlessCovered(ctx, held); err != nil {
-		return journal.Fault(err)
-	}
-	var unread bool
-	state, _, err := r.claim(ctx, func(state *schema.Listeners) bool {
-		unread = state.Reader == schema.Claim{} && state.Holder != schema.Claim{}
-		state.Reader, state.Wanted, state.Cookies = r.me, true, needs.Cookies
-		return true
-	})
+	r := &reader{end: s.newEnd(v)}
+	defer r.release()
+	state, unread, err := r.enter(ctx)
 	if err != nil {
 		return journal.Fault(err)
 	}
@@ -157,12 +147,12 @@ func (r *reader) standBy(ctx context.Context) error {
 		if !errors.Is(err, errAbsent) {
 			return err
 		}
-		held, _ := r.visit.Grants()
+		held, needs := r.visit.Grants()
 		covered := true
 		_, won, err := r.claim(ctx, func(state *schema.Listeners) bool {
 			covered = held.Cover(schema.Grants{Cookies: state.Cookies})
 			free := state.Reader == gone && covered
-			state.Reader, state.Wanted = r.me, true
+			state.Reader, state.Wanted, state.Cookies = r.me, true, needs.Cookies
 			r.claimed.Store(state.Delivered)
 			r.delivered.Store(state.Delivered)
 			return free
@@ -176,19 +166,40 @@ func (r *reader) standBy(ctx context.Context) error {
 	}
 }
 
-// dropUnlessCovered turns what was stored for a reader with other cookies into
-// a gap. Refusing this one would punish a client whose cookie has only expired.
-func (r *reader) dropUnlessCovered(ctx context.Context, held schema.Grants) error {
-	if traits := r.visit.State().Owner.Traits; traits == nil || !traits.Anonymous {
-		return nil
+// enter makes this the reader. unread says that the stream had a holder and no reader.
+//
+// What was stored for a reader with other cookies becomes a gap first. Refusing
+// this one would punish a client whose cookie has only expired.
+func (r *reader) enter(ctx context.Context) (state schema.Listeners, unread bool, err error) {
+	held, needs := r.visit.Grants()
+	traits := r.visit.State().Owner.Traits
+	for {
+		var covered bool
+		stored := state.Stored
+		state, _, err = r.claim(ctx, func(state *schema.Listeners) bool {
+			unread = state.Reader == schema.Claim{} && state.Holder != schema.Claim{}
+			dropped := state.Reader == r.me && state.Holder == schema.Claim{} && state.Stored == stored
+			covered = dropped || traits == nil || !traits.Anonymous || held.Cover(schema.Grants{Cookies: state.Cookies})
+			state.Reader, state.Wanted = r.me, true
+			if covered {
+				state.Cookies = needs.Cookies
+			} else {
+				state.Holder = schema.Claim{} // so that the server judges this request's own GET
+			}
+			return true
+		})
+		if err != nil || covered {
+			return state, unread, err
+		}
+		if err := r.drop(ctx); err != nil {
+			r.disown()
+			return state, false, err
+		}
 	}
-	_, uncovered, err := r.listeners.Update(ctx, func(state *schema.Listeners) bool {
-		state.Holder = schema.Claim{} // so that the server judges this request's own GET
-		return !held.Cover(schema.Grants{Cookies: state.Cookies})
-	})
-	if !uncovered {
-		return err
-	}
+}
+
+// drop turns all that is stored into a gap.
+func (r *reader) drop(ctx context.Context) error {
 	info, err := r.Store.Stat(ctx, r.key)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
@@ -311,7 +322,7 @@ func (r *reader) takeOver(ctx context.Context, holder schema.Claim) error {
 // allows one stream in a session's life gives the next only to a new session.
 func (r *reader) replace(ctx context.Context, holder schema.Claim) error {
 	at := r.visit.State().Home()
-	err := r.hold(ctx, r.visit, at, &holder)
+	err := r.newEnd(r.visit).hold(ctx, at, func(state schema.Listeners) bool { return state.Reader == r.me && state.Holder == holder })
 	if errors.Is(err, fault.ErrOneListener) {
 		return r.visit.Restore(ctx, at, err)
 	}

@@ -6,7 +6,6 @@ package standalone
 import (
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"sync"
 	"time"
@@ -65,56 +64,6 @@ func (s *Streams) Wanted(ctx context.Context, v *session.Visit) bool {
 
 func (s *Streams) listenersOf(v *session.Visit) journal.Register[schema.Listeners] {
 	return journal.Register[schema.Listeners]{Store: s.Store, Key: v.Key().Key(schema.StreamListeners), Options: store.StreamOptions{Pinned: true}}
-}
-
-// end is what a reader and a holder have in common.
-type end struct {
-	*Streams
-
-	visit     *session.Visit
-	me        schema.Claim
-	key       store.Key
-	listeners journal.Register[schema.Listeners]
-}
-
-func (s *Streams) newEnd(v *session.Visit) (_ end, release func()) {
-	me, release := s.Claims.Acquire()
-	return end{s, v, me, v.Key().Key(v.State().Standalone), s.listenersOf(v)}, release
-}
-
-// claim puts this end's claim in the register. One that may have been stored without an answer is taken back,
-// or it would look alive for as long as this replica does. That write also fences one that is still on its way.
-func (e *end) claim(ctx context.Context, change func(*schema.Listeners) bool) (_ schema.Listeners, won bool, _ error) {
-	state, won, err := e.listeners.Update(ctx, change)
-	if journal.IsOutage(err) {
-		e.Life.Go(func() { e.leave(e.disown) })
-	}
-	return state, won, err
-}
-
-func (e *end) disown(state *schema.Listeners) bool {
-	switch e.me {
-	case state.Holder:
-		state.Holder = schema.Claim{}
-	case state.Reader:
-		state.Reader = schema.Claim{}
-	}
-	return true
-}
-
-// leave makes a last change to the register, if the claim in it is still this end's.
-func (e *end) leave(change func(*schema.Listeners) (mine bool)) {
-	e.Store.Persist(e.visit.In.Context(), func(ctx context.Context) error {
-		_, _, err := e.listeners.Update(ctx, change)
-		return err
-	})
-}
-
-// noteEnd logs why a part of the stream stopped, unless that is the ordinary way.
-func (e *end) noteEnd(ctx context.Context, message string, err error) {
-	if !errors.Is(err, errDisplaced) && !errors.Is(err, errAbsent) && !errors.Is(err, io.EOF) && !errors.Is(err, fault.ErrMethod) {
-		e.Report.Background(ctx, message, e.visit.ID(), err)
-	}
 }
 
 // isFinal reports whether opening the server's stream again would be no use.

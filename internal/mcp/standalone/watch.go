@@ -48,6 +48,9 @@ func (e *end) awaitAbsence(ctx context.Context, as role, grace time.Duration) (o
 			return context.Cause(ctx)
 		case mine != e.me:
 			return errDisplaced
+		case theirs == e.me: // a rollback has undone its displacement
+			other = theirs
+			return errAbsent
 		case stopWatching != nil && theirs == other:
 			return nil
 		case stopWatching != nil:

@@ -22,10 +22,17 @@ import (
 
 const (
 	traceparent = "traceparent"
+	tracestate  = "tracestate"
 	pathMeta    = "params._meta."
+
+	// maxTracestate is four times what W3C asks to have passed on. A span that waits for export keeps the whole text.
+	maxTracestate = 2 << 10
 )
 
 func extract(from propagation.TextMapCarrier) trace.SpanContext {
+	if len(from.Get(tracestate)) > maxTracestate {
+		from = propagation.MapCarrier{traceparent: from.Get(traceparent)}
+	}
 	return trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(), from))
 }
 
@@ -72,7 +79,7 @@ func (r *Recorder) startSpan(prefix string, s *subject, parent, other trace.Span
 // traceCall starts a POST's span, and makes it the parent of whatever the server does for in.
 func (c *Call) traceCall(in *inbound.Request) {
 	m := in.Requests[0]
-	inMeta := extract(propagation.MapCarrier{traceparent: m.Get(pathMeta + traceparent).Str, "tracestate": m.Get(pathMeta + "tracestate").Str})
+	inMeta := extract(propagation.MapCarrier{traceparent: m.Get(pathMeta + traceparent).Str, tracestate: m.Get(pathMeta + tracestate).Str})
 	parent, other := transportContext(in.Context(), in.Header), trace.SpanContext{}
 	if inMeta.IsValid() {
 		parent, other = inMeta, parent

@@ -71,8 +71,12 @@ type frames interface {
 // small one comes with no hold. Errors are io.EOF or a status.
 func (s *service) receive(ctx context.Context, recvMsg func(any) error, into any) (hold *budget.Hold, err error) {
 	stream, ok := grpc.ServerTransportStreamFromContext(ctx).(frames)
-	if !ok || stream.RecvCompress() != "" && stream.RecvCompress() != "identity" {
+	if !ok {
 		return hold, recvMsg(into)
+	}
+	// gRPC would take whatever compression some dependency has registered, and the size is then unknown.
+	if encoding := stream.RecvCompress(); encoding != "" && encoding != "identity" {
+		return nil, status.Error(codes.Unimplemented, "compressed requests are not supported")
 	}
 	var header [5]byte
 	if err := stream.ReadMessageHeader(header[:]); err != nil {

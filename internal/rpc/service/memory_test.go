@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,6 +16,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/encoding/gzip"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/mcp-streamd/streamd/client"
@@ -99,6 +102,24 @@ func TestBusyDaemonRefusesLargeAppendsAndTheClientWaits(t *testing.T) {
 		must(t, <-stored)
 		if info, err := d.client.Stat(t.Context(), d.large.Key); err != nil || info.Next != 1 {
 			t.Errorf("%d events are stored: %v", info.Next, err)
+		}
+	})
+}
+
+func TestNothingLargeIsReadOutsideTheBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, large := startTight(t), strings.Repeat("x", 1<<20)
+		_, err := d.raw.Append(t.Context(), &pb.AppendRequest{Session: "s", Events: d.large.Events}, grpc.UseCompressor(gzip.Name))
+		if status.Code(err) != codes.Unimplemented {
+			t.Errorf("a compressed append got %v", err)
+		}
+		replay, err := d.raw.After(t.Context(), &pb.AfterRequest{Session: large})
+		must(t, err)
+		if err := errorOf(replay.Recv()); !strings.Contains(err.Error(), "larger than max") {
+			t.Errorf("a large request for a replay got %.200v", err)
+		}
+		if errorOf(d.raw.Usage(metadata.AppendToOutgoingContext(t.Context(), "padding", large), &pb.UsageRequest{})) == nil {
+			t.Error("large metadata was taken")
 		}
 	})
 }

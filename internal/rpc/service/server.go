@@ -58,7 +58,9 @@ func Serve(ctx context.Context, lis net.Listener, cfg Config) error {
 		svc.access = func(string) (store.EventStore, error) { return cfg.Store, nil }
 	}
 	opts := []grpc.ServerOption{
-		grpc.MaxRecvMsgSize(wire.MaxMessageBytes),
+		// These bound what is read outside the budget. Large requests come through receive.
+		grpc.MaxRecvMsgSize(budget.Small),
+		grpc.MaxHeaderListSize(budget.Small),
 		grpc.ForceServerCodecV2(wire.Codec{}),
 		grpc.ReadBufferSize(wire.SocketBuffer),
 		grpc.WriteBufferSize(wire.SocketBuffer),

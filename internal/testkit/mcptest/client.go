@@ -31,6 +31,8 @@ type Client struct {
 	Header  http.Header
 	TLS     *tls.Config
 	Dial    func(ctx context.Context, network, addr string) (net.Conn, error) // default TCP
+
+	Patience time.Duration // for each request; default [Patience]
 }
 
 // On returns the same session at another URL.
@@ -118,7 +120,7 @@ func (c Client) Do(method, body string) *Reply {
 
 // Try is Do for other goroutines than the test's.
 func (c Client) Try(method, body string) (*Reply, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(c.Patience, Patience))
 	c.T.Cleanup(cancel)
 	req, err := http.NewRequestWithContext(ctx, method, c.URL, strings.NewReader(body))
 	if err != nil {

@@ -51,15 +51,19 @@ func (c *child) checkMirrors(ctx context.Context, in *inbound.Request, m jsonrpc
 		return nil
 	}
 	// The tool may be new or changed.
-	c.tools.mirrors, c.tools.read = c.listTools(ctx, m), time.Now()
+	if listed, ok := c.listTools(ctx, m); ok {
+		c.tools.mirrors, c.tools.read = listed, time.Now()
+	} else if ctx.Err() == nil {
+		c.log.Warn("the server's process did not list its tools, so a call's Mcp-Param headers are checked against its last list, if any")
+	}
 	if slices.ContainsFunc(c.tools.mirrors[tool], differs) {
 		return errMirror
 	}
 	return context.Cause(ctx) // the list may have been cut short
 }
 
-// listTools asks in the name of call's client. A child that has ended lists none, and fails the call too.
-func (c *child) listTools(ctx context.Context, call jsonrpc.Message) map[string][]mirror {
+// listTools asks in the name of call's client. A child that has ended fails the call too.
+func (c *child) listTools(ctx context.Context, call jsonrpc.Message) (_ map[string][]mirror, ok bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	tools, list := map[string][]mirror{}, call.Sibling(protocol.ListTools).Without(upstream.PathToken)
@@ -67,9 +71,12 @@ func (c *child) listTools(ctx context.Context, call jsonrpc.Message) map[string]
 		x := newExchange(ctx, []jsonrpc.Message{list.WithID(upstream.OwnID(schema.NewName()))}, false, upstream.Own(nil, "", http.MethodPost, nil))
 		resp, page, err := c.send(x)
 		if err != nil {
-			break
+			return nil, false
 		}
 		_ = resp.Body.Close() // page has it all
+		if page.Kind != jsonrpc.Result {
+			return nil, false
+		}
 		for _, tool := range page.Get("result.tools").Array() {
 			tools[strings.Clone(tool.Get("name").Str)] = mirrorsIn(tool.Get("inputSchema"), "arguments")
 		}
@@ -79,7 +86,7 @@ func (c *child) listTools(ctx context.Context, call jsonrpc.Message) map[string]
 		}
 		list = list.With("params.cursor", next.Raw)
 	}
-	return tools
+	return tools, true
 }
 
 func mirrorsIn(object gjson.Result, path ...string) (found []mirror) {
