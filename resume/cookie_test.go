@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -177,6 +179,7 @@ func TestStreamIsNeverOpenedWithCookiesThatItsReaderLacks(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onFakeClock(t, func(t *testing.T, c *cluster) {
+				var home atomic.Value
 				c.faults.Before = func(method faultystore.Method) error {
 					if method == faultystore.Purge {
 						time.Sleep(3 * time.Second) // in which another connection can do anything
@@ -185,12 +188,13 @@ func TestStreamIsNeverOpenedWithCookiesThatItsReaderLacks(t *testing.T) {
 				}
 				c.script(func(w http.ResponseWriter, r *http.Request, body gjson.Result) {
 					if r.Method == http.MethodPost {
+						home.Store(r.Header.Get("Mcp-Session-Id"))
 						mcptest.JSON(w, mcptest.Result(body.Get("id").Raw))
 						return
 					}
 					user, _ := userOf(r)
 					for mcptest.Send(w); retry.Sleep(r.Context(), time.Second); {
-						mcptest.Send(w, `{"jsonrpc":"2.0","method":"for `+user+`"}`)
+						mcptest.Send(w, `{"jsonrpc":"2.0","method":"for `+user+` at `+r.Header.Get("Mcp-Session-Id")+`"}`)
 					}
 				})
 				away := new(absence)
@@ -198,11 +202,52 @@ func TestStreamIsNeverOpenedWithCookiesThatItsReaderLacks(t *testing.T) {
 				nobody := c.connect(c.listener(resume.WithLinger(time.Second)))
 				stream := join(away, nobody, as(nobody, cookies("sid=ada/1")))
 				time.Sleep(15 * time.Second)
-				nobody.Do(http.MethodDelete, "")
-				lacks(t, "the stream of a request with no credential", stream.Body(), "for ada")
+				nobody.Call("9", "any", `{}`).Result()
+				expectSoon(nobody, stream, 0, fmt.Sprint(" at ", home.Load()))
+				lacks(t, "the stream of a request with no credential", stream.Wire.String(), "for ada")
 			})
 		})
 	}
+}
+
+func TestReadersThatLackTheCookiesDoNotKeepEachOtherOut(t *testing.T) {
+	t.Parallel()
+	onFakeClock(t, func(t *testing.T, c *cluster) {
+		c.faults.Before = func(faultystore.Method) error {
+			time.Sleep(10 * time.Millisecond)
+			return nil
+		}
+		c.ticking(nil)
+		nobody := c.connect(c.listener())
+		as(nobody, cookies("sid=ada/1")).Get("").Close()
+		defer within(t, 5*time.Second)()
+		var gets sync.WaitGroup
+		for range 4 {
+			gets.Go(func() {
+				if _, err := nobody.Try(http.MethodGet, ""); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		gets.Wait()
+	})
+}
+
+func TestReaderThatAFullStoreRefusesDisplacesNobody(t *testing.T) {
+	t.Parallel()
+	onFakeClock(t, func(_ *testing.T, c *cluster) {
+		c.faults.Append = func(ctx context.Context, next store.EventStore, req store.AppendRequest) (store.AppendResult, error) {
+			if writes("listener", `"reader"`)(req) && !writes("", `"cookies"`)(req) {
+				return store.AppendResult{}, store.ErrLimit
+			}
+			return next.Append(ctx, req)
+		}
+		c.ticking(nil)
+		nobody := c.connect(c.listener())
+		stream := as(nobody, cookies("sid=ada/1")).Get("")
+		nobody.Get("").Want(http.StatusServiceUnavailable)
+		expectSoon(nobody, stream, 30*time.Second, mcptest.Progress(2))
+	})
 }
 
 func TestWhatIsStoredDoesNotGrowWithTheCookies(t *testing.T) {

@@ -361,6 +361,22 @@ func TestStreamIsAskedForAgainAfterASlowRefusal(t *testing.T) {
 	})
 }
 
+func TestServerThatAlwaysRefusesSlowlyIsNotAskedForEver(t *testing.T) {
+	t.Parallel()
+	onFakeClock(t, func(t *testing.T, c *cluster) {
+		var gets atomic.Int64
+		c.ticking(func(w http.ResponseWriter, get int64) bool {
+			gets.Store(get)
+			time.Sleep(2 * resume.DefaultCommitAfter)
+			w.WriteHeader(http.StatusMethodNotAllowed)
+			return true
+		})
+		c.connect(c.start()).Get("")
+		time.Sleep(50 * time.Second)
+		equal(t, "GETs", gets.Load(), 3)
+	})
+}
+
 // absence, while it is true, makes a server deny its first session, though that session's open streams go on.
 type absence struct {
 	atomic.Bool

@@ -29,18 +29,32 @@ type holder struct {
 	upstream, earlier string
 }
 
-// Reopen moves the stream, if a client wants it, to a restored session. If the request
-// has cookies that the reader lacks, the reader is left to open it with its own.
-func (s *Streams) Reopen(ctx context.Context, v *session.Visit, at schema.Home) (undo func()) {
+// Reopen moves the stream, if a client wants it, to a restored session. Where this request cannot do
+// that, as when it has cookies that the reader lacks, settle leaves it to the reader.
+func (s *Streams) Reopen(ctx context.Context, v *session.Visit, at schema.Home) (settle func(isHome bool)) {
 	_, needs := v.Grants()
 	e := s.newEnd(v)
+	var allowed bool
 	err := e.hold(ctx, at, func(state schema.Listeners) bool {
-		return state.Wanted && schema.Grants{Cookies: state.Cookies}.Cover(schema.Grants{Cookies: needs.Cookies})
+		allowed = state.Wanted && schema.Grants{Cookies: state.Cookies}.Cover(schema.Grants{Cookies: needs.Cookies})
+		return allowed
 	})
 	if err != nil {
 		s.Report.Warn("a restored session's standalone stream did not open", v.ID(), err)
 	}
-	return e.disown
+	return func(isHome bool) {
+		switch {
+		case !isHome:
+			e.disown()
+		case !allowed || err != nil:
+			s.Life.Go(func() { e.leave(displaceHolder) })
+		}
+	}
+}
+
+func displaceHolder(state *schema.Listeners) (found bool) {
+	found, state.Holder = state.Holder != schema.Claim{}, schema.Claim{}
+	return found
 }
 
 // hold makes a new end the holder, if the register allows it, and releases it

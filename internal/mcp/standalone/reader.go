@@ -24,6 +24,9 @@ import (
 // client that is reconnecting. The one standing by may be that client's dead one.
 const reconnectTime = 1500 * time.Millisecond
 
+// maxRefusals is how often a server must say that it offers no stream before it is believed.
+const maxRefusals = 3
+
 // reader is a client's connection to the stream. A message must reach only one
 // connection, so each run of events is first claimed in the store.
 type reader struct {
@@ -31,6 +34,7 @@ type reader struct {
 
 	claimed   atomic.Int64 // the last event that it has read
 	delivered atomic.Int64 // the last that a client has been sent
+	refusals  int          // in a row, that came too late for the client to be told
 }
 
 // Serve serves the stream from a cursor, or from the last event delivered if
@@ -173,13 +177,16 @@ func (r *reader) standBy(ctx context.Context) error {
 func (r *reader) enter(ctx context.Context) (state schema.Listeners, unread bool, err error) {
 	held, needs := r.visit.Grants()
 	traits := r.visit.State().Owner.Traits
-	for {
-		var covered bool
+	for dropped := false; ; dropped = true {
+		var covered, won bool
 		stored := state.Stored
-		state, _, err = r.claim(ctx, func(state *schema.Listeners) bool {
+		state, won, err = r.claim(ctx, func(state *schema.Listeners) bool {
+			if dropped && state.Reader != r.me {
+				return false // a later connection has come, and this one will stand by
+			}
 			unread = state.Reader == schema.Claim{} && state.Holder != schema.Claim{}
-			dropped := state.Reader == r.me && state.Holder == schema.Claim{} && state.Stored == stored
-			covered = dropped || traits == nil || !traits.Anonymous || held.Cover(schema.Grants{Cookies: state.Cookies})
+			empty := dropped && state.Holder == schema.Claim{} && state.Stored == stored
+			covered = empty || traits == nil || !traits.Anonymous || held.Cover(schema.Grants{Cookies: state.Cookies})
 			state.Reader, state.Wanted = r.me, true
 			if covered {
 				state.Cookies = needs.Cookies
@@ -188,12 +195,14 @@ func (r *reader) enter(ctx context.Context) (state schema.Listeners, unread bool
 			}
 			return true
 		})
-		if err != nil || covered {
-			return state, unread, err
+		if won && !covered {
+			err = r.drop(ctx)
 		}
-		if err := r.drop(ctx); err != nil {
+		if err != nil && (won || dropped) {
 			r.disown()
-			return state, false, err
+		}
+		if err != nil || !won || covered {
+			return state, unread, err
 		}
 	}
 }
@@ -322,7 +331,12 @@ func (r *reader) takeOver(ctx context.Context, holder schema.Claim) error {
 // allows one stream in a session's life gives the next only to a new session.
 func (r *reader) replace(ctx context.Context, holder schema.Claim) error {
 	at := r.visit.State().Home()
-	err := r.newEnd(r.visit).hold(ctx, at, func(state schema.Listeners) bool { return state.Reader == r.me && state.Holder == holder })
+	err := r.newEnd(r.visit).hold(ctx, at, func(state schema.Listeners) bool {
+		if r.refusals++; state.Wanted {
+			r.refusals = 0
+		}
+		return state.Reader == r.me && state.Holder == holder && r.refusals < maxRefusals
+	})
 	if errors.Is(err, fault.ErrOneListener) {
 		return r.visit.Restore(ctx, at, err)
 	}
