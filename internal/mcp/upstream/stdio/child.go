@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"os"
@@ -12,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mcp-streamd/streamd/internal/base/budget"
+	"github.com/mcp-streamd/streamd/internal/base/retry"
 	"github.com/mcp-streamd/streamd/internal/mcp/fault"
 	"github.com/mcp-streamd/streamd/internal/mcp/jsonrpc"
 	"github.com/mcp-streamd/streamd/internal/mcp/upstream"
@@ -162,7 +165,7 @@ func (c *child) read(large chan struct{}) {
 	for {
 		line, err := lines.next()
 		if len(bytes.TrimSpace(line.text)) > 0 {
-			c.dispatch(line)
+			c.dispatch(line, large)
 		}
 		if err != nil {
 			if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -173,7 +176,7 @@ func (c *child) read(large chan struct{}) {
 	}
 }
 
-func (c *child) dispatch(l line) {
+func (c *child) dispatch(l line, large chan struct{}) {
 	messages, _, err := jsonrpc.Parse(l.text)
 	if l.cut && l.mayBeJSON() {
 		c.log.Warn("a message from the server is larger than the limit")
@@ -189,7 +192,9 @@ func (c *child) dispatch(l line) {
 		}
 		x, last, loose := c.router.route(m)
 		if x != nil {
+			delivered := c.yieldPlace(x, len(l.text), large)
 			loose = !x.deliver(m, last) && !m.IsResponse()
+			delivered()
 		}
 		if last {
 			x.finish()
@@ -198,4 +203,23 @@ func (c *child) dispatch(l line) {
 			c.router.announce(m)
 		}
 	}
+}
+
+// yieldPlace breaks off a stream whose client keeps a large line waiting while other children
+// have no place for theirs. In a session a line waits only for the store, and not for a client.
+func (c *child) yieldPlace(x *exchange, bytes int, large chan struct{}) (stop func()) {
+	if !c.shared || x.out == nil || bytes <= budget.Small {
+		return func() {}
+	}
+	ctx, stop := context.WithCancel(x.ctx)
+	go func(out *outlet) {
+		for retry.Sleep(ctx, stallTime) {
+			if len(large) == cap(large) {
+				c.log.Warn("a call was ended because its client is slow to read large messages, and others wait")
+				_ = out.w.CloseWithError(io.ErrUnexpectedEOF)
+				return
+			}
+		}
+	}(x.out)
+	return stop
 }
