@@ -361,7 +361,7 @@ func TestStreamIsAskedForAgainAfterASlowRefusal(t *testing.T) {
 	})
 }
 
-func TestServerThatAlwaysRefusesSlowlyIsNotAskedForEver(t *testing.T) {
+func TestServerThatAlwaysRefusesSlowlyIsSeldomAsked(t *testing.T) {
 	t.Parallel()
 	onFakeClock(t, func(t *testing.T, c *cluster) {
 		var gets atomic.Int64
@@ -371,9 +371,13 @@ func TestServerThatAlwaysRefusesSlowlyIsNotAskedForEver(t *testing.T) {
 			w.WriteHeader(http.StatusMethodNotAllowed)
 			return true
 		})
-		c.connect(c.start()).Get("")
-		time.Sleep(50 * time.Second)
-		equal(t, "GETs", gets.Load(), 3)
+		client := c.connect(c.start())
+		client.Patience = time.Hour
+		client.Get("")
+		time.Sleep(time.Minute)
+		equal(t, "GETs in the first minute", gets.Load(), 3)
+		time.Sleep(10 * time.Minute)
+		equal(t, "GETs ten minutes later", gets.Load(), 5)
 	})
 }
 

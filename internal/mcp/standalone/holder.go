@@ -34,20 +34,20 @@ type holder struct {
 func (s *Streams) Reopen(ctx context.Context, v *session.Visit, at schema.Home) (settle func(isHome bool)) {
 	_, needs := v.Grants()
 	e := s.newEnd(v)
-	var allowed bool
+	declined := true
 	err := e.hold(ctx, at, func(state schema.Listeners) bool {
-		allowed = state.Wanted && schema.Grants{Cookies: state.Cookies}.Cover(schema.Grants{Cookies: needs.Cookies})
-		return allowed
+		declined = state.Wanted && !schema.Grants{Cookies: state.Cookies}.Cover(schema.Grants{Cookies: needs.Cookies})
+		return state.Wanted && !declined
 	})
 	if err != nil {
 		s.Report.Warn("a restored session's standalone stream did not open", v.ID(), err)
 	}
 	return func(isHome bool) {
 		switch {
+		case declined || err != nil: // even a home that is not known to be recorded may be
+			s.Life.Go(func() { e.leave(displaceHolder) })
 		case !isHome:
 			e.disown()
-		case !allowed || err != nil:
-			s.Life.Go(func() { e.leave(displaceHolder) })
 		}
 	}
 }

@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/mcp-streamd/streamd/internal/base/retry"
 	"github.com/mcp-streamd/streamd/internal/mcp/fault"
 	"github.com/mcp-streamd/streamd/internal/mcp/journal"
 	"github.com/mcp-streamd/streamd/internal/mcp/lifecycle"
@@ -24,9 +22,6 @@ import (
 // client that is reconnecting. The one standing by may be that client's dead one.
 const reconnectTime = 1500 * time.Millisecond
 
-// maxRefusals is how often a server must say that it offers no stream before it is believed.
-const maxRefusals = 3
-
 // reader is a client's connection to the stream. A message must reach only one
 // connection, so each run of events is first claimed in the store.
 type reader struct {
@@ -34,7 +29,6 @@ type reader struct {
 
 	claimed   atomic.Int64 // the last event that it has read
 	delivered atomic.Int64 // the last that a client has been sent
-	refusals  int          // in a row, that came too late for the client to be told
 }
 
 // Serve serves the stream from a cursor, or from the last event delivered if
@@ -277,68 +271,4 @@ func (r *reader) skipEvicted(ctx context.Context, take relay.Sink) (store.Epoch,
 		err = take(ctx, []schema.Record{{Kind: schema.KindGap, Index: info.First - 1, Stored: true}})
 	}
 	return info.Epoch, err
-}
-
-// supervise takes the server's stream whenever nobody holds it, until the
-// client must be disconnected.
-func (r *reader) supervise(ctx context.Context) error {
-	policy := retry.Policy{First: 100 * time.Millisecond, Max: 10 * time.Second}
-	pauses := policy.Pauses()
-	var tried time.Time
-	for {
-		holder, err := r.awaitAbsence(ctx, reading, 0)
-		if !errors.Is(err, errAbsent) {
-			return err
-		}
-		if time.Since(tried) > 3*policy.Max {
-			pauses.Reset()
-		} else if !retry.Sleep(ctx, pauses.Next()) {
-			return context.Cause(ctx)
-		}
-		tried = time.Now()
-		if err := r.takeOver(ctx, holder); isFinal(err) {
-			return fmt.Errorf("reopen the server's stream: %w", err)
-		} else if err != nil && ctx.Err() == nil {
-			r.Report.Warn("the server's standalone stream did not open", r.visit.ID(), err)
-		}
-	}
-}
-
-func (r *reader) takeOver(ctx context.Context, holder schema.Claim) error {
-	if r.Life.Serving.Over() {
-		return nil // the client is about to be sent to a replica that will
-	}
-	if err := cmp.Or(r.visit.Refresh(ctx), r.visit.Recheck(ctx)); err != nil {
-		return err
-	}
-	// After the store has rolled back, the next holder must not use again the
-	// indexes that this client is already past.
-	_, _, err := r.listeners.Update(ctx, func(state *schema.Listeners) bool {
-		behind := state.Delivered < r.claimed.Load()
-		state.Delivered = r.claimed.Load()
-		return behind
-	})
-	if err != nil {
-		return journal.Fault(err)
-	}
-	if err := r.visit.Probe(ctx); err != nil {
-		return err
-	}
-	return r.replace(ctx, holder)
-}
-
-// replace makes this replica the holder in place of another. A server that
-// allows one stream in a session's life gives the next only to a new session.
-func (r *reader) replace(ctx context.Context, holder schema.Claim) error {
-	at := r.visit.State().Home()
-	err := r.newEnd(r.visit).hold(ctx, at, func(state schema.Listeners) bool {
-		if r.refusals++; state.Wanted {
-			r.refusals = 0
-		}
-		return state.Reader == r.me && state.Holder == holder && r.refusals < maxRefusals
-	})
-	if errors.Is(err, fault.ErrOneListener) {
-		return r.visit.Restore(ctx, at, err)
-	}
-	return err
 }

@@ -69,7 +69,10 @@ func (c *Call) Label(credential schema.Digest, identify func() (identity string,
 		return
 	}
 	r.cfg.Life.Go(func() {
-		index, _ := r.cfg.Secret.CallerIndex(r.cfg.Life.Alive, identity) // a call can do without
+		index, err := r.cfg.Secret.CallerIndex(r.cfg.Life.Alive, identity)
+		if err != nil && !r.cfg.Life.Alive.Over() {
+			r.cfg.Store.Log.Warn("some calls' stories will not name their caller", "cause", err)
+		}
 		found(index)
 	})
 }

@@ -86,7 +86,8 @@ func label(ctx context.Context, cfg *Config, caller access.Caller) string {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	caller.Vouched = true // as for a caller's first sessions; a label grants nothing
-	index, _ := cfg.Secret.CallerIndex(ctx, caller.Identity())
+	index, err := cfg.Secret.CallerIndex(ctx, caller.Identity())
+	cfg.Report.Background(cfg.Life.Alive, "a task is listed without its caller", "", err)
 	return index.Label()
 }
 

@@ -214,7 +214,9 @@ func (c *child) yieldPlace(x *exchange, bytes int, large chan struct{}) (stop fu
 	ctx, stop := context.WithCancel(x.ctx)
 	go func(out *outlet) {
 		for retry.Sleep(ctx, stallTime) {
-			if len(large) == cap(large) {
+			room, spare := budget.Messages.Try(ctx, 1) // if there is none, the line may be waiting for that
+			room.Release()
+			if spare && len(large) == cap(large) {
 				c.log.Warn("a call was ended because its client is slow to read large messages, and others wait")
 				_ = out.w.CloseWithError(io.ErrUnexpectedEOF)
 				return

@@ -9,12 +9,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/mcp-streamd/streamd/internal/base/budget"
 	"github.com/mcp-streamd/streamd/internal/mcp/jsonrpc"
 )
 
 func TestSlowClientKeepsNoPlaceThatOtherChildrenNeed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, x := newChild(nil, slog.New(slog.DiscardHandler), true), &exchange{ctx: t.Context(), out: newOutlet(t.Context()), streams: true, waiting: jsonrpc.Pending{{ID: "1", Method: "m"}}}
+		ctx := budget.New(budget.Least).For(t.Context(), "")
+		c, x := newChild(nil, slog.New(slog.DiscardHandler), true), &exchange{ctx: ctx, out: newOutlet(ctx), streams: true, waiting: jsonrpc.Pending{{ID: "1", Method: "m"}}}
 		if err := c.router.add(x); err != nil {
 			t.Fatal(err)
 		}
@@ -24,12 +26,18 @@ func TestSlowClientKeepsNoPlaceThatOtherChildrenNeed(t *testing.T) {
 			defer close(done)
 			c.dispatch(line{text: []byte(`{"jsonrpc":"2.0","method":"n","params":{"p":"` + strings.Repeat("x", 100<<10) + `"}}`)}, places)
 		}()
-		select {
-		case <-done:
-			t.Fatal("the message did not wait for its client while a place was free")
-		case <-time.After(time.Hour):
+		waitsWhile := func(what string) {
+			select {
+			case <-done:
+				t.Fatal("the call was ended while " + what)
+			case <-time.After(time.Hour + time.Second):
+			}
 		}
+		waitsWhile("a place was free")
+		all, _ := budget.Messages.Try(ctx, budget.Least)
 		places <- struct{}{}
+		waitsWhile("there was no memory for its message")
+		all.Release()
 		select {
 		case <-done:
 		case <-time.After(2 * stallTime):
