@@ -6,13 +6,13 @@ CUTS       ?= 100
 SESSIONS   ?= 20000
 
 # The library that steps Redis's clock: the machine's own, or else Debian's, unpacked under .cache.
-FAKETIME ?= $(foreach root,/ $(SERVERS)/faketime/root/,$(root)usr/lib/*/faketime/libfaketimeMT.so.1)
+LIBFAKETIME ?= $(foreach root,/ $(SERVERS)/faketime/root/,$(root)usr/lib/*/faketime/libfaketimeMT.so.1)
 
 # In a mount namespace of its own, even a run that is killed leaves nothing mounted.
 FAULTS = STREAMD_TEST_REDIS=$${STREAMD_TEST_REDIS:-redis-server} $(shell unshare --mount true 2>/dev/null && echo unshare --mount) \
 	$(FAULTS_DIR)/faults.test -test.v -test.parallel 16 -test.timeout 0 \
 	-streamd $(FAULTS_DIR)/streamd -evidence $(FAULTS_DIR) $(if $(SEED),-seed $(SEED)) -only '$(ONLY)' -on '$(ON)' \
-	-faketime "$$(ls $(FAKETIME) 2>/dev/null | head -n 1)"
+	-faketime "$$(ls $(LIBFAKETIME) 2>/dev/null | head -n 1)"
 
 .PHONY: faults faults-long power-cuts soak over-limit large-results faults-build faketime fuzz
 
@@ -40,7 +40,7 @@ faults-build: redis
 	go test -c -o $(FAULTS_DIR)/faults.test ./integration/faults
 
 faketime:
-	@ls $(FAKETIME) 2>/dev/null | grep -q . || sh mk/unpack.sh "$(SERVERS)" faketime faketime usr/bin/faketime
+	@ls $(LIBFAKETIME) 2>/dev/null | grep -q . || sh mk/unpack.sh "$(SERVERS)" faketime faketime usr/bin/faketime
 
 fuzz: ## Run every fuzz target for FUZZTIME (10s)
 	@set -e; for file in $$(git grep --untracked -l '^func Fuzz' -- '*_test.go'); do \
