@@ -47,6 +47,18 @@ func (r Register[T]) Update(ctx context.Context, change func(*T) bool) (value T,
 	return value, changed, err
 }
 
+// TakeBack undoes a claim, however long the store is down. It writes even if undo
+// changes nothing, to fence a claim that had no answer and is still on its way.
+func (r Register[T]) TakeBack(ctx context.Context, undo func(*T)) {
+	r.Store.Persist(ctx, func(ctx context.Context) error {
+		_, _, err := r.Update(ctx, func(value *T) bool {
+			undo(value)
+			return true
+		})
+		return err
+	})
+}
+
 // Watch visits the value now and after each change, until visit returns an error.
 func (r Register[T]) Watch(ctx context.Context, visit func(T) error) error {
 	for {

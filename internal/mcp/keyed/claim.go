@@ -197,16 +197,6 @@ func (c *claimant) start(ctx context.Context, before schema.KeyClaim, first *sch
 	}
 	claim := c.newClaim(r)
 	claims, tally := c.claims, c.tally()
-	var inDoubt bool
-	r.free = func(ctx context.Context) error {
-		_, _, err := claims.Update(ctx, func(present *schema.KeyClaim) bool {
-			// Writing the same value again fences a claim that had no answer and is still on its way.
-			ours := present.Stream == claim.Stream || inDoubt && present.Stream == before.Stream
-			*present = before
-			return ours
-		})
-		return err
-	}
 	if before.Stream == "" {
 		r.keep = tally.add
 	}
@@ -215,8 +205,16 @@ func (c *claimant) start(ctx context.Context, before schema.KeyClaim, first *sch
 		*present = claim
 		return unchanged
 	})
+	if won || journal.IsOutage(err) {
+		r.free = func(ctx context.Context) {
+			claims.TakeBack(ctx, func(present *schema.KeyClaim) {
+				if present.Stream == claim.Stream {
+					*present = before
+				}
+			})
+		}
+	}
 	if !won {
-		inDoubt = journal.IsOutage(err)
 		if !c.Life.Go(func() { r.withdraw(storing) }) {
 			r.withdraw(storing)
 		}

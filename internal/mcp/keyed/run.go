@@ -31,8 +31,8 @@ type run struct {
 	version string
 	writer  journal.Writer
 	release func()
-	free    func(context.Context) error // undoes the claim on the key
-	keep    func(context.Context)       // unless nil, counts a key that is not freed
+	free    func(context.Context) // unless nil, undoes the claim on the key
+	keep    func(context.Context) // unless nil, counts a key that is not freed
 
 	checkpoint, written schema.Checkpoint
 	sent                bool
@@ -248,7 +248,9 @@ func (r *run) store(ctx context.Context, records []schema.Record) error {
 // withdraw frees the key of a call that has not run, and tells those who have joined it.
 func (r *run) withdraw(ctx context.Context) {
 	defer r.release()
-	r.Store.Persist(ctx, r.free)
+	if r.free != nil {
+		r.free(ctx)
+	}
 	r.Report.Background(ctx, "the repeats of a call were not told that it did not run", "", r.store(ctx, schema.FaultRecords(waitingFor(r.id), errNotRun)))
 }
 

@@ -72,20 +72,16 @@ func (r *restore) run(ctx context.Context, why error) error {
 		r.tidy(ctx, r.record)
 		return nil
 	}
-	r.withdraw(ctx, restorers, mine)
+	withdraw(ctx, restorers, mine)
 	return err
 }
 
-// withdraw lets the next restore begin at once. The write also fences a claim that is still on its way.
-func (r *restore) withdraw(ctx context.Context, restorers journal.Register[schema.Restorer], mine schema.Restorer) {
-	r.Store.Persist(ctx, func(ctx context.Context) error {
-		_, _, err := restorers.Update(ctx, func(present *schema.Restorer) bool {
-			if *present == mine {
-				*present = schema.Restorer{}
-			}
-			return true
-		})
-		return err
+// withdraw lets the next restore begin at once.
+func withdraw(ctx context.Context, restorers journal.Register[schema.Restorer], mine schema.Restorer) {
+	restorers.TakeBack(ctx, func(present *schema.Restorer) {
+		if *present == mine {
+			*present = schema.Restorer{}
+		}
 	})
 }
 
@@ -127,7 +123,7 @@ func (r *restore) claim(ctx context.Context, restorers journal.Register[schema.R
 			return free
 		})
 		if journal.IsOutage(err) { // the claim may have been stored all the same
-			r.Life.Go(func() { r.withdraw(ctx, restorers, mine) })
+			r.Life.Go(func() { withdraw(ctx, restorers, mine) })
 		}
 		if won || err != nil {
 			return won, journal.Fault(err)
