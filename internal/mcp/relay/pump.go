@@ -26,8 +26,7 @@ type Sink func(ctx context.Context, records []schema.Record) error
 // Channel hands records to another goroutine.
 type Channel chan []schema.Record
 
-// Write is a [Sink]. After records that take room it sends an empty batch, which
-// the other goroutine can only receive once it is done with them.
+// Write is a [Sink]. It drains records that take room, so that their room is held until they are sent.
 func (c Channel) Write(ctx context.Context, records []schema.Record) error {
 	if len(records) == 0 {
 		return nil
@@ -39,12 +38,19 @@ func (c Channel) Write(ctx context.Context, records []schema.Record) error {
 		return context.Cause(ctx)
 	}
 	if large {
-		select {
-		case c <- nil:
-		case <-ctx.Done():
-		}
+		_ = c.Drain(ctx) // they have been handed on in any case
 	}
 	return nil
+}
+
+// Drain sends an empty batch, which an unbuffered channel's reader can only receive once it is done with the last.
+func (c Channel) Drain(ctx context.Context) error {
+	select {
+	case c <- nil:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // Pump reads the server's messages for one request, screens them, and hands them on.

@@ -21,6 +21,9 @@ type Listeners struct {
 	// Wanted is set from a client's GET until the stream has lingered out.
 	Wanted bool `json:"wanted,omitempty"`
 
+	// Sender is the reader that claimed the events up to Delivered, until it has said how many of them it sent.
+	Sender Claim `json:"sender,omitzero"`
+
 	Delivered int64  `json:"delivered,omitempty"` // the last event handed to a client
 	Stored    int64  `json:"stored,omitempty"`    // the last event of the previous holder
 	Upstream  string `json:"upstream,omitempty"`  // and where it left the server's stream
@@ -30,3 +33,6 @@ type Listeners struct {
 
 	Cookies []Digest `json:"cookies,omitempty"` // of the last reader, if it had no token
 }
+
+// Grants returns what a reader needs for what is stored.
+func (l Listeners) Grants() Grants { return Grants{Cookies: l.Cookies} }

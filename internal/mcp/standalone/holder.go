@@ -36,7 +36,7 @@ func (s *Streams) Reopen(ctx context.Context, v *session.Visit, at schema.Home) 
 	e := s.newEnd(v)
 	declined := true
 	err := e.hold(ctx, at, func(state schema.Listeners) bool {
-		declined = state.Wanted && !schema.Grants{Cookies: state.Cookies}.Cover(schema.Grants{Cookies: needs.Cookies})
+		declined = state.Wanted && !state.Grants().Cover(schema.Grants{Cookies: needs.Cookies})
 		return state.Wanted && !declined
 	})
 	if err != nil {

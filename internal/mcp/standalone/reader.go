@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/mcp-streamd/streamd/internal/mcp/fault"
 	"github.com/mcp-streamd/streamd/internal/mcp/journal"
@@ -18,17 +17,13 @@ import (
 	"github.com/mcp-streamd/streamd/store"
 )
 
-// reconnectTime is how long a connection that stands by leaves the stream to a
-// client that is reconnecting. The one standing by may be that client's dead one.
-const reconnectTime = 1500 * time.Millisecond
-
 // reader is a client's connection to the stream. A message must reach only one
 // connection, so each run of events is first claimed in the store.
 type reader struct {
 	*end
 
 	claimed   atomic.Int64 // the last event that it has read
-	delivered atomic.Int64 // the last that a client has been sent
+	delivered atomic.Int64 // the last that its client has, or [schema.NoIndex] while that is not known
 }
 
 // Serve serves the stream from a cursor, or from the last event delivered if
@@ -49,13 +44,17 @@ func (s *Streams) Serve(ctx context.Context, w http.ResponseWriter, v *session.V
 		return journal.Fault(err)
 	}
 	resumed := at.Index != schema.NoIndex
-	r.delivered.Store(state.Delivered)
-	// This takes back the claim on events that were not sent.
+	r.delivered.Store(schema.NoIndex)
 	defer r.leave(func(state *schema.Listeners) bool {
-		mine := state.Reader == r.me
-		state.Reader, state.Delivered = schema.Claim{}, r.delivered.Load()
-		return mine
+		settled := r.settle(state)
+		return strike(state, r.me) || settled
 	})
+	if !resumed {
+		if state, err = r.inherit(ctx, state); err != nil {
+			return journal.Fault(err)
+		}
+		at.Index = state.Delivered
+	}
 
 	last := max(state.Delivered, state.Stored)
 	if unread {
@@ -64,9 +63,6 @@ func (s *Streams) Serve(ctx context.Context, w http.ResponseWriter, v *session.V
 	info, err := r.ensureStream(ctx, last)
 	if err != nil {
 		return journal.Fault(err)
-	}
-	if !resumed {
-		at.Index = state.Delivered
 	}
 	if at.Index >= info.Next {
 		at = schema.Cursor{Stream: at.Stream, Index: info.Next - 1}
@@ -90,7 +86,12 @@ func (s *Streams) Serve(ctx context.Context, w http.ResponseWriter, v *session.V
 	out := s.Relay.NewResumable(w, v.In, v.State().Version, at)
 	out.Standalone = true
 	defer out.Close()
-	if out.Prime() {
+	if gap := r.begin(ctx, at.Index, state); gap == nil {
+		out.Prime()
+	} else if out.Send(gap) { // no id comes before it, or a client could resume past it
+		r.delivered.Store(at.Index)
+	}
+	if !out.Failed {
 		r.serve(ctx, out)
 	}
 	return nil
@@ -104,7 +105,6 @@ func (r *reader) serve(ctx context.Context, out *relay.Writer) {
 	defer r.visit.Renew(serving, func(ctx context.Context) error { return r.Store.Backend.Touch(ctx, r.visit.Key()) })()
 
 	batches := make(relay.Channel)
-	r.claimed.Store(out.At.Index)
 	group.Go(func() {
 		defer close(batches)
 		var err error
@@ -112,7 +112,7 @@ func (r *reader) serve(ctx context.Context, out *relay.Writer) {
 			if err = r.lead(serving, batches); !errors.Is(err, errDisplaced) {
 				break
 			}
-			err = r.standBy(serving)
+			err = r.standBy(serving, batches)
 		}
 		r.noteEnd(serving, "a client's standalone stream was closed", err)
 	})
@@ -135,86 +135,6 @@ func (r *reader) lead(ctx context.Context, batches relay.Channel) error {
 	stop(r.read(leading, func(_ context.Context, records []schema.Record) error { return r.take(ctx, records, batches) }))
 	supervisor.Wait()
 	return context.Cause(leading)
-}
-
-// standBy returns nil once this is the reader again. If a displaced connection
-// were closed, two clients of one session would evict each other for ever.
-func (r *reader) standBy(ctx context.Context) error {
-	for {
-		gone, err := r.awaitAbsence(ctx, standingBy, reconnectTime)
-		if !errors.Is(err, errAbsent) {
-			return err
-		}
-		held, needs := r.visit.Grants()
-		covered := true
-		_, won, err := r.claim(ctx, func(state *schema.Listeners) bool {
-			covered = held.Cover(schema.Grants{Cookies: state.Cookies})
-			free := state.Reader == gone && covered
-			state.Reader, state.Wanted, state.Cookies = r.me, true, needs.Cookies
-			r.claimed.Store(state.Delivered)
-			r.delivered.Store(state.Delivered)
-			return free
-		})
-		if !covered {
-			return fault.ErrGrants // its client has to ask anew
-		}
-		if won || err != nil {
-			return err
-		}
-	}
-}
-
-// enter makes this the reader. unread says that the stream had a holder and no reader.
-//
-// What was stored for a reader with other cookies becomes a gap first. Refusing
-// this one would punish a client whose cookie has only expired.
-func (r *reader) enter(ctx context.Context) (state schema.Listeners, unread bool, err error) {
-	held, needs := r.visit.Grants()
-	traits := r.visit.State().Owner.Traits
-	for dropped := false; ; dropped = true {
-		var covered, won bool
-		stored := state.Stored
-		state, won, err = r.claim(ctx, func(state *schema.Listeners) bool {
-			if dropped && state.Reader != r.me {
-				return false // a later connection has come, and this one will stand by
-			}
-			unread = state.Reader == schema.Claim{} && state.Holder != schema.Claim{}
-			empty := dropped && state.Holder == schema.Claim{} && state.Stored == stored
-			covered = empty || traits == nil || !traits.Anonymous || held.Cover(schema.Grants{Cookies: state.Cookies})
-			state.Reader, state.Wanted = r.me, true
-			if covered {
-				state.Cookies = needs.Cookies
-			} else {
-				state.Holder = schema.Claim{} // so that the server judges this request's own GET
-			}
-			return true
-		})
-		if won && !covered {
-			err = r.drop(ctx)
-		}
-		if err != nil && (won || dropped) {
-			r.disown()
-		}
-		if err != nil || !won || covered {
-			return state, unread, err
-		}
-	}
-}
-
-// drop turns all that is stored into a gap.
-func (r *reader) drop(ctx context.Context) error {
-	info, err := r.Store.Stat(ctx, r.key)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	// This fences the holder, which may not have heard yet that it is displaced.
-	fence, err := r.Store.Append(ctx, store.AppendRequest{Key: r.key, Epoch: info.Epoch, Events: schema.Encode(schema.Record{Kind: schema.KindGap})})
-	if err != nil {
-		return err
-	}
-	return r.Store.Retry(ctx, func(ctx context.Context) error { return r.Store.Backend.Purge(ctx, r.key, fence.Index) })
 }
 
 // ensureStream creates the stream if it is missing. One that has been
@@ -243,7 +163,7 @@ func (r *reader) take(ctx context.Context, records []schema.Record, batches rela
 	last := records[len(records)-1].Index
 	r.claimed.Store(last)
 	_, mine, err := r.listeners.Update(ctx, func(state *schema.Listeners) bool {
-		state.Delivered = max(state.Delivered, last)
+		state.Delivered, state.Sender = max(state.Delivered, last), r.me
 		return state.Reader == r.me
 	})
 	if !mine {

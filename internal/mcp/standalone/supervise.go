@@ -26,11 +26,11 @@ func (r *reader) supervise(ctx context.Context) error {
 	pauses := policy.Pauses()
 	var tried time.Time
 	for refusals := 0; ; {
-		holder, err := r.awaitAbsence(ctx, reading, 0)
+		seen, err := r.awaitAbsence(ctx, reading, 0)
 		if !errors.Is(err, errAbsent) {
 			return err
 		}
-		if refusals++; r.Wanted(ctx, r.visit) {
+		if refusals++; seen.Wanted {
 			refusals = 0
 		}
 		if refusals >= maxRefusals && !retry.Sleep(ctx, refusedPause) {
@@ -42,7 +42,7 @@ func (r *reader) supervise(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 		tried = time.Now()
-		if err := r.takeOver(ctx, holder); isFinal(err) {
+		if err := r.takeOver(ctx, seen.Holder); isFinal(err) {
 			return fmt.Errorf("reopen the server's stream: %w", err)
 		} else if err != nil && ctx.Err() == nil {
 			r.Report.Warn("the server's standalone stream did not open", r.visit.ID(), err)
@@ -60,8 +60,8 @@ func (r *reader) takeOver(ctx context.Context, holder schema.Claim) error {
 	// After the store has rolled back, the next holder must not use again the
 	// indexes that this client is already past.
 	_, _, err := r.listeners.Update(ctx, func(state *schema.Listeners) bool {
-		behind := state.Delivered < r.claimed.Load()
-		state.Delivered = r.claimed.Load()
+		behind := state.Reader == r.me && state.Delivered < r.claimed.Load()
+		state.Delivered, state.Sender = r.claimed.Load(), r.me
 		return behind
 	})
 	if err != nil {

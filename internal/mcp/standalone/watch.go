@@ -33,23 +33,25 @@ func (e *end) claims(as role, state schema.Listeners) (mine, theirs schema.Claim
 	}
 }
 
-// awaitAbsence returns errAbsent, and the watched claim, once that has been
+// awaitAbsence returns errAbsent, and the register, once the watched claim has been
 // nobody's or a dead replica's for grace. A holder outwaits any outage.
-func (e *end) awaitAbsence(ctx context.Context, as role, grace time.Duration) (other schema.Claim, err error) {
+func (e *end) awaitAbsence(ctx context.Context, as role, grace time.Duration) (seen schema.Listeners, err error) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var stopWatching context.CancelFunc
 	visit := func(state schema.Listeners) error {
-		mine, theirs := e.claims(as, state)
-		switch {
-		case ctx.Err() != nil:
+		if ctx.Err() != nil {
 			return context.Cause(ctx)
+		}
+		_, other := e.claims(as, seen)
+		mine, theirs := e.claims(as, state)
+		seen = state
+		switch {
 		case mine != e.me:
 			return errDisplaced
 		case theirs == e.me: // a rollback has undone its displacement
-			other = theirs
 			return errAbsent
 		case stopWatching != nil && theirs == other:
 			return nil
@@ -58,7 +60,6 @@ func (e *end) awaitAbsence(ctx context.Context, as role, grace time.Duration) (o
 		}
 		var watching context.Context
 		watching, stopWatching = context.WithCancel(ctx)
-		other = theirs
 		switch {
 		case !e.Claims.Mine(theirs):
 			group.Go(func() {
@@ -74,7 +75,7 @@ func (e *end) awaitAbsence(ctx context.Context, as role, grace time.Duration) (o
 	for {
 		err = e.listeners.Watch(ctx, visit)
 		if as != holding || errors.Is(err, errDisplaced) || !journal.IsOutage(err) || ctx.Err() != nil {
-			return other, cmp.Or(context.Cause(ctx), err)
+			return seen, cmp.Or(context.Cause(ctx), err)
 		}
 		e.Report.Warn("a standalone stream's holder is waiting for the store", e.visit.ID(), err)
 	}
