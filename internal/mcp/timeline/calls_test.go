@@ -1,6 +1,7 @@
 package timeline_test
 
 import (
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -206,7 +207,8 @@ func TestBadRequestsForCalls(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	ref := f.session(schema.NewName(), "c")
-	for _, q := range []timeline.CallQuery{{Cursor: "?"}, {Cursor: "W10"}, {Limit: -1}, {Limit: 501}} {
+	madeUp := base64.RawURLEncoding.EncodeToString([]byte(`{"u":[{"i":0,"r":true}]}`))
+	for _, q := range []timeline.CallQuery{{Cursor: "?"}, {Cursor: madeUp}, {Limit: -1}, {Limit: 501}} {
 		if _, err := f.Calls(f.ctx, ref, q); !errors.Is(err, store.ErrInvalid) {
 			t.Errorf("%+v: %v", q, err)
 		}

@@ -26,21 +26,8 @@ func checkLimit(limit int) (int, error) {
 
 type cursor interface{ listCursor | callCursor }
 
-func encodeCursor[T cursor](c T) string {
-	data, _ := json.Marshal(c) // these are plain structs
-	return base64.RawURLEncoding.EncodeToString(data)
-}
-
-func decodeCursor[T cursor](text string) (c T, err error) {
-	data, err := base64.RawURLEncoding.DecodeString(text)
-	if err != nil || json.Unmarshal(data, &c) != nil {
-		return c, errCursor
-	}
-	return c, nil
-}
-
-// tokenCipher hides the store's tokens for pages of sessions, which can have a whole id in them.
-var tokenCipher = sync.OnceValue(func() cipher.AEAD {
+// cursorCipher seals cursors. The store's tokens in them can have a whole id, and a made-up one could ask for any amount of reading.
+var cursorCipher = sync.OnceValue(func() cipher.AEAD {
 	key := make([]byte, 32)
 	_, _ = rand.Read(key) // none of these three can fail
 	block, _ := aes.NewCipher(key)
@@ -48,20 +35,18 @@ var tokenCipher = sync.OnceValue(func() cipher.AEAD {
 	return aead
 })
 
-func sealToken(token string) []byte {
-	if token == "" {
-		return nil
-	}
-	return tokenCipher().Seal(nil, nil, []byte(token), nil)
+func encodeCursor[T cursor](c T) string {
+	data, _ := json.Marshal(c) // these are plain structs
+	return base64.RawURLEncoding.EncodeToString(cursorCipher().Seal(nil, nil, data, nil))
 }
 
-func openToken(sealed []byte) (string, error) {
-	if sealed == nil {
-		return "", nil
+func decodeCursor[T cursor](text string) (c T, err error) {
+	data, err := base64.RawURLEncoding.DecodeString(text)
+	if err == nil {
+		data, err = cursorCipher().Open(nil, nil, data, nil)
 	}
-	token, err := tokenCipher().Open(nil, nil, sealed, nil)
-	if err != nil {
-		return "", errCursor
+	if err != nil || json.Unmarshal(data, &c) != nil {
+		return c, errCursor
 	}
-	return string(token), nil
+	return c, nil
 }

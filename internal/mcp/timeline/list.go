@@ -41,7 +41,7 @@ type listCursor struct {
 	Taken int   `json:"t,omitempty"` // of that event's entries
 
 	Scanning bool   `json:"s,omitempty"`
-	Token    []byte `json:"p,omitempty"` // sealed
+	Token    []byte `json:"p,omitempty"` // need not be text
 	Last     string `json:"l,omitempty"` // the short name of the last on that page that has been dealt with
 }
 
@@ -199,11 +199,7 @@ func (l *lister) under(ctx context.Context, name string) (all []prefixed, err er
 
 // fromStore goes through one page of the store's own listing for what the directory lacks.
 func (l *lister) fromStore(ctx context.Context) (done bool, err error) {
-	token, err := openToken(l.at.Token)
-	if err != nil {
-		return false, err
-	}
-	infos, next, err := l.Store.ListSessions(ctx, store.Scope{Tenant: l.Tenant}, store.Page{Token: token})
+	infos, next, err := l.Store.ListSessions(ctx, store.Scope{Tenant: l.Tenant}, store.Page{Token: string(l.at.Token)})
 	if err != nil {
 		return false, err
 	}
@@ -232,7 +228,7 @@ func (l *lister) fromStore(ctx context.Context) (done bool, err error) {
 			return false, err
 		}
 	}
-	l.at = listCursor{Scanning: true, Token: sealToken(next)}
+	l.at = listCursor{Scanning: true, Token: []byte(next)}
 	return next == "", nil
 }
 
