@@ -137,7 +137,7 @@ func (d *deployment) mcpWorkload(flags ...string) *mcpcheck.Workload {
 	}
 	w := &mcpcheck.Workload{
 		Seed: d.random.Uint64(), Ledger: d.Ledger, Servers: servers,
-		Sessions: 2, SDKSessions: 1, Tasks: 1, Keys: 1, TaskTime: 300 * time.Millisecond,
+		Sessions: 2, SDKSessions: 1, Tasks: 1, Keys: 1, TaskTime: 300 * time.Millisecond, Hesitation: 3 * time.Second,
 		Dawdle: 50 * time.Millisecond, Steps: 30, Pause: 15 * time.Millisecond, Listening: 1, Chatter: 40 * time.Millisecond,
 	}
 	for _, name := range []string{"proxy 0", "proxy 1"} {

@@ -72,7 +72,8 @@ func (d *deployment) endure(calls *mcpcheck.Workload, others ...workload) int64 
 	d.atLeast(faults/4, mcpcheck.ResumedResults)
 	d.atLeast(1, mcpcheck.SDKResults)
 	d.atLeast(faults, mcpcheck.Heard)
-	d.atLeast(faults/4, mcpcheck.TaskEnds)
+	d.atLeast(faults/4, mcpcheck.TaskEnds+"completed")
+	d.atLeast(faults/40, mcpcheck.TaskAnswers)
 	d.atLeast(faults/4, mcpcheck.KeyedResults)
 	return faults
 }

@@ -159,10 +159,17 @@ func (d *deployment) startCluster() {
 		return func() { cluster.FailOver(i); master.Restart(); replica.AwaitReplicas(1) }
 	})
 	d.storeFault("migration of slots in use", redisTier, func() func() {
-		const slots = 4
-		busy, err := anyMaster().Do("eval", busySlots, 0).Int64Slice()
-		must(d.t, err)
-		for _, slot := range busy[:min(len(busy), slots)] {
+		const slotsOfEach = 2
+		var busy []int64
+		for _, master := range cluster.Nodes[:masters] {
+			slots, err := master.Do("eval", busySlots, 0).Int64Slice()
+			must(d.t, err)
+			busy = append(busy, slots[:min(len(slots), slotsOfEach)]...)
+		}
+		if len(busy) == 0 {
+			d.t.Error("no slot has a session to migrate")
+		}
+		for _, slot := range busy {
 			cluster.Migrate(int(slot), func() { d.Add("store: keys migrated", 1) })
 		}
 		// Redis does not wait for the new owner's replica.
@@ -173,9 +180,12 @@ func (d *deployment) startCluster() {
 	})
 }
 
-// busySlots lists the slots that were written to in the last second.
-const busySlots = `local slots = {}
-	for _, key in ipairs(redis.call('KEYS', 'streamd:{??}:usage')) do
-		if redis.call('OBJECT', 'IDLETIME', key) <= 1 then table.insert(slots, redis.call('CLUSTER', 'KEYSLOT', key)) end
+// busySlots lists the slots that have sessions, starting with those that were used last.
+const busySlots = `local slots, idle = {}, {}
+	for _, key in ipairs(redis.call('KEYS', 'streamd:{??}:' .. string.rep('?', 33))) do
+		local slot = redis.call('CLUSTER', 'KEYSLOT', key)
+		if not idle[slot] then table.insert(slots, slot) end
+		idle[slot] = math.min(idle[slot] or math.huge, redis.call('OBJECT', 'IDLETIME', key))
 	end
+	table.sort(slots, function(a, b) return idle[a] < idle[b] end)
 	return slots`

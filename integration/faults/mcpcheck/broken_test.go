@@ -71,10 +71,13 @@ const warning = `data: {"jsonrpc":"2.0","method":"notifications/message","params
 
 func TestBrokenStandaloneStreamsAreCaught(t *testing.T) {
 	t.Parallel()
-	const remark = `data: .*"remarks".*\n\n`
+	const remark, healing = `data: .*"remarks".*\n\n`, `data: {"jsonrpc":"2.0","method":"notifications/tools/list_changed"}` + "\n\n"
 	catch(t, mcpcheck.Workload{Sessions: 1}, map[string]broken{
 		"drops a message":            {defect{front: rewrites(5, remark, "\n")}, ledger.GapAnnounced, "no warning"},
 		"warns, but heals nothing":   {defect{front: rewrites(5, remark, warning)}, ledger.GapAnnounced, "list of tools"},
+		"heals only the first gap":   {defect{front: rewrites(5, remark, warning+healing+warning)}, ledger.GapAnnounced, "list of tools"},
+		"restores with no warning":   {defect{front: rewrites(5, `source\\":\\"`, "${0}other")}, ledger.GapAnnounced, "no warning"},
+		"refuses a listener":         {defect{front: refusesGets}, ledger.Durable, "standalone was refused"},
 		"repeats a message":          {defect{front: rewrites(5, remark, "$0$0")}, ledger.HeardOnce, "again"},
 		"goes back to the first":     {defect{front: rewrites(5, `number\\":\d+`, `number\":1`)}, ledger.HeardOnce, "out of order"},
 		"falls silent":               {defect{front: rewrites(1, remark, "\n"), hangs: true}, ledger.Recovers, "standalone has not ended"},
@@ -93,6 +96,9 @@ func TestBrokenTasksAreCaught(t *testing.T) {
 		"fails a task with no error":      {becomes(1, "completed", `"failed"`), ledger.TaskEndsOnce, "no error"},
 		"cancels a task by itself":        {becomes(1, "completed", `"cancelled"`), ledger.TaskEndsOnce, "by nobody"},
 		"fails a task that waits":         {becomes(2, "input_required", failed), ledger.InputKept, "did not wait"},
+		"fails a task that waits long":    {defect{front: late(becomes(1, "input_required", failed).front)}, ledger.InputKept, "did not wait"},
+		"never asks its client":           {defect{back: alters(`"asks":true`, `"asks":false`)}, ledger.InputKept, "with no answer"},
+		"mixes up tasks":                  {defect{front: rewrites(3, `"taskId":"streamd-`, "${0}A")}, ledger.Intact, "another task's state"},
 		"ignores a cancellation":          {defect{front: swallows("tasks/cancel")}, ledger.TaskEndsOnce, "was cancelled"},
 		"loses an answer":                 {defect{front: swallows("tasks/update")}, ledger.InputKept, "asks again"},
 		"loses the server's state":        {defect{back: rewrites(1, `"requestState":"`, "${0}x")}, ledger.InputKept, "went on with"},

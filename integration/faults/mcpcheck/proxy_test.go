@@ -21,6 +21,8 @@ import (
 	"github.com/mcp-streamd/streamd/store/memory"
 )
 
+const hesitation = 400 * time.Millisecond
+
 type middleware func(next http.Handler) http.Handler
 
 // defect is what is wrong with a proxy. Each part is optional.
@@ -55,7 +57,7 @@ func drive(t *testing.T, w mcpcheck.Workload, d defect, done func(*ledger.Ledger
 
 	w.Seed, w.Ledger, w.Servers, w.Proxies = 1, l, servers, []string{web.Listener.Addr().String()}
 	w.Steps, w.Pause, w.Listening, w.Chatter = 20, time.Millisecond, 1, 5*time.Millisecond
-	w.TaskTime, w.Dawdle = 20*time.Millisecond, 3*time.Millisecond
+	w.TaskTime, w.Dawdle, w.Hesitation = 20*time.Millisecond, 3*time.Millisecond, hesitation
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	var running sync.WaitGroup
 	running.Go(func() { w.Run(ctx, ctx) })
@@ -119,6 +121,32 @@ func drops(header string) middleware {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			r.Header.Del(header)
 			next.ServeHTTP(w, r)
+		})
+	}
+}
+
+// refusesGets answers every GET with 400.
+func refusesGets(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet {
+			http.Error(w, "no", http.StatusBadRequest)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// late applies a middleware to a task's requests only once half of the hesitation has passed.
+func late(m middleware) middleware {
+	var began sync.Map
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			first, _ := began.LoadOrStore(r.Header.Get("Mcp-Name"), time.Now())
+			if at, ok := first.(time.Time); ok && time.Since(at) > hesitation/2 {
+				m(next).ServeHTTP(w, r)
+			} else {
+				next.ServeHTTP(w, r)
+			}
 		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,9 +17,7 @@ type listener struct {
 
 	until  atomic.Pointer[time.Time] // it ends with the first message that was sent after this
 	cursor string
-
-	// waiting is the context of the wait for until. Each message before that is a step nearer its end.
-	waiting atomic.Pointer[context.Context]
+	heard  chan struct{} // after each message, and closed at the end
 
 	source   string         // of the last message
 	received map[string]int // the last message of each source
@@ -26,26 +25,30 @@ type listener struct {
 	healed   bool           // since that warning
 }
 
-// listen starts a listener. catchUp returns when it has had all that the server
-// has sent so far, so that a stream that falls silent is a violation too.
+// listen starts a listener. The server never stops talking, so each message is expected
+// work. catchUp returns when it has had all that the server has sent so far.
 func (a actor) listen(ctx context.Context) (catchUp func()) {
-	l := &listener{check: check{actor: a}, received: map[string]int{}}
+	l := &listener{check: check{actor: a}, received: map[string]int{}, heard: make(chan struct{})}
 	listening, stop := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	var group sync.WaitGroup
+	group.Go(func() {
+		defer close(l.heard)
 		for !l.over && listening.Err() == nil {
 			l.connect(listening)
 		}
-	}()
-	return func() {
+	})
+	group.Go(func() {
 		defer stop()
+		for more := true; more; {
+			a.w.Ledger.Expect(ctx, ledger.Recovers, l, func(ctx context.Context) {
+				defer context.AfterFunc(ctx, stop)()
+				_, more = <-l.heard
+			})
+		}
+	})
+	return func() {
 		l.until.Store(new(time.Now()))
-		a.w.Ledger.Expect(ctx, ledger.Recovers, l, func(ctx context.Context) {
-			defer context.AfterFunc(ctx, stop)()
-			l.waiting.Store(&ctx)
-			<-done
-		})
+		group.Wait()
 	}
 }
 
@@ -76,7 +79,7 @@ func (l *listener) connect(ctx context.Context) {
 func (l *listener) receive(e event) {
 	switch method := e.Get("method").Str; {
 	case e.Get("params.logger").Str == "streamd":
-		l.warned = true
+		l.warned, l.healed = true, false
 		l.count(Gaps)
 		return
 	case method == "notifications/tools/list_changed":
@@ -98,9 +101,7 @@ func (l *listener) receive(e event) {
 	}
 	l.source, l.received[m.Source], l.warned, l.healed = m.Source, m.Number, false, false
 	l.count(Heard)
-	if waiting := l.waiting.Load(); waiting != nil {
-		ledger.Progress(*waiting)
-	}
+	l.heard <- struct{}{}
 	if until := l.until.Load(); until != nil && m.Sent.After(*until) {
 		l.over = true
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -54,6 +55,9 @@ func (a actor) runTasks(ctx, stop context.Context) {
 		c.job.Quiet, c.job.Asks = a.w.TaskTime, a.oneIn(3)
 		a.w.Ledger.Expect(ctx, ledger.CallEnds, c, func(ctx context.Context) { c.await(ctx, c.request("")) })
 		if t := c.task(); t != nil {
+			if t.job.Asks && a.oneIn(2) {
+				t.hesitate(ctx, stop)
+			}
 			a.w.Ledger.Expect(ctx, ledger.TaskEndsOnce, t, t.run)
 			tasks = append(tasks, t)
 		} else {
@@ -90,6 +94,13 @@ func (t *task) run(ctx context.Context) {
 	}
 	if t.ending != "" {
 		t.count(TaskEnds + t.status)
+	}
+}
+
+// hesitate only polls for a while, so that whole faults come and go while the task waits for its answer.
+func (t *task) hesitate(ctx, stop context.Context) {
+	for began := time.Now(); time.Since(began) < t.w.Hesitation && t.ending == "" && !t.over && t.dawdle(stop); {
+		t.w.Ledger.Expect(ctx, ledger.Recovers, t, func(ctx context.Context) { t.poll(ctx) })
 	}
 }
 
@@ -172,6 +183,7 @@ func (t *task) observe(state gjson.Result) {
 		ending = status + state.Get("result").Raw + state.Get("error").Raw
 	}
 	waiting := t.status == inputRequired && t.answer == unsent
+	succeeded := status == completed && !state.Get("result.isError").Bool()
 	switch {
 	case state.Get("taskId").Str != t.id:
 		t.violate(ledger.Intact, "got another task's state")
@@ -187,7 +199,9 @@ func (t *task) observe(state gjson.Result) {
 		t.violate(ledger.InputKept, "did not wait for its answer")
 	case status == inputRequired && t.answer == acknowledged:
 		t.violate(ledger.InputKept, "asks again for an answer that it has taken")
-	case status == completed && !state.Get("result.isError").Bool() && !t.job.owns(state.Get("result")):
+	case succeeded && t.job.Asks && t.answer == unsent:
+		t.violate(ledger.InputKept, "completed with no answer")
+	case succeeded && !t.job.owns(state.Get("result")):
 		t.violate(ledger.Intact, "got another call's result")
 	}
 	t.status, t.ending, t.result = status, ending, state.Get("result")

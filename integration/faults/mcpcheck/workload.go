@@ -45,6 +45,9 @@ type Workload struct {
 	Sessions, SDKSessions, Tasks, Keys int
 	TaskTime                           time.Duration
 
+	// Hesitation is how long some tasks go unanswered. It should outlast the proxies' patience with a dead replica.
+	Hesitation time.Duration
+
 	// Pace, unless zero, is the least time from the start of one piece of a lane's work to that of the next.
 	Pace time.Duration
 
