@@ -6,21 +6,28 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mcp-streamd/streamd/internal/mcp/schema"
 	"github.com/mcp-streamd/streamd/internal/testkit/mcptest"
 	"github.com/mcp-streamd/streamd/store"
 )
 
-// stallDelivery stops the first reader that claims a message just before it would send it.
-func (c *cluster) stallDelivery() {
-	var stalled atomic.Bool
+// stallable returns a switch that stops the next reader to claim a message, just before it would send it.
+func (c *cluster) stallable() (stall *atomic.Bool) {
+	stall = new(atomic.Bool)
 	c.faults.Append = func(ctx context.Context, next store.EventStore, req store.AppendRequest) (store.AppendResult, error) {
 		result, err := next.Append(ctx, req)
-		if writes("listener", `"delivered":1`)(req) && !stalled.Swap(true) {
+		if writes("listener", "")(req) && claimsEvents(req) && stall.Swap(false) {
 			<-ctx.Done()
 			return store.AppendResult{}, store.ErrOutcomeUnknown
 		}
 		return result, err
 	}
+	return stall
+}
+
+func claimsEvents(req store.AppendRequest) bool {
+	state := must(schema.DecodeState[schema.Listeners](req.Events[0]))
+	return state.Sender != schema.Claim{} && state.Sender == state.Reader
 }
 
 func shoutAndWait(client mcptest.Client, text string) {
@@ -31,7 +38,7 @@ func shoutAndWait(client mcptest.Client, text string) {
 func TestDisplacedReaderGivesBackWhatItDidNotSend(t *testing.T) {
 	t.Parallel()
 	onFakeClock(t, func(_ *testing.T, c *cluster) {
-		c.stallDelivery()
+		c.stallable().Store(true)
 		client := c.loud(c.listener())
 		first := client.Get("")
 		shoutAndWait(client, "one")
@@ -59,7 +66,7 @@ func TestWhatADeadReaderHadClaimedIsAGap(t *testing.T) {
 	t.Parallel()
 	// The holder is on the replica that lives, so nothing else makes a gap.
 	lose := func(c *cluster) (mcptest.Client, *mcptest.Reply) {
-		c.stallDelivery()
+		c.stallable().Store(true)
 		client, doomed := c.loud(c.listener()), c.listener()
 		standingBy := client.Get("")
 		client.On(doomed.url).Get("")
@@ -94,5 +101,51 @@ func TestWhatADeadReaderHadClaimedIsAGap(t *testing.T) {
 			shout(client, "two")
 			stream.Take("one two")
 		})
+	})
+}
+
+func TestConnectionThatIsDisplacedWhileItWaitsIsToldOfTheGap(t *testing.T) {
+	t.Parallel()
+	onFakeClock(t, func(_ *testing.T, c *cluster) {
+		c.stallable().Store(true)
+		client := c.loud(c.listener())
+		client.Get("")
+		shoutAndWait(client, "one")
+		time.AfterFunc(time.Second, func() { client.Get("").Close() })
+		client.Get("").Take(fixtureGap)
+	})
+}
+
+func TestConnectionThatStoodByRepeatsNothingThatItSent(t *testing.T) {
+	t.Parallel()
+	onFakeClock(t, func(_ *testing.T, c *cluster) {
+		stall := c.stallable()
+		client := c.loud(c.listener())
+		first := client.Get("")
+		start := first.Primed()
+		shout(client, "one")
+		first.Take("one")
+		stall.Store(true)
+		second := client.Get(start)
+		time.Sleep(time.Second)
+		second.Close()
+		shout(client, "two")
+		first.Take("two")
+	})
+}
+
+func TestCursorAtTheEndSettlesForADeadReader(t *testing.T) {
+	t.Parallel()
+	onFakeClock(t, func(_ *testing.T, c *cluster) {
+		client, doomed := c.loud(c.listener()), c.listener()
+		client.Get("").Close()
+		first := client.On(doomed.url).Get("")
+		shout(client, "one")
+		cursor := first.Take("one").Cursor
+		doomed.crash()
+		client.Get(cursor).Primed()
+		stream := client.Get("")
+		shout(client, "two")
+		stream.Take("two")
 	})
 }

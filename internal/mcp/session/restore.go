@@ -155,10 +155,10 @@ func (r *restore) move(ctx context.Context) error {
 		return err
 	}
 	// The standalone stream is reopened first, or it would miss what the next call sends on it.
-	settle := r.Restored(replaying, bodiless(r.visit), found)
+	finish := r.Restored(replaying, bodiless(r.visit), found)
 	err = r.record.change(ctx, schema.Change{Home: &found}, func(s *schema.Session) bool { return s.Home() == r.lost })
 	now := r.record.home()
-	settle(now == found)
+	finish(now == found)
 	// After any other failure of the store, the new home may yet turn out to be recorded.
 	if now != found && (!errors.Is(err, fault.ErrStore) || hasNoRoom(err)) {
 		r.discard(found)

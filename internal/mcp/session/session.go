@@ -47,8 +47,8 @@ type Config struct {
 	Running func(context.Context, *Visit) (wait func(context.Context))
 
 	// Restored is called when a session has been replayed at a new home, before
-	// any request goes there. settle is then told whether that has become its home.
-	Restored func(ctx context.Context, v *Visit, at schema.Home) (settle func(isHome bool))
+	// any request goes there. finish is then told whether that has become its home.
+	Restored func(ctx context.Context, v *Visit, at schema.Home) (finish func(isHome bool))
 }
 
 // Sessions are the sessions as one replica sees them.

@@ -41,11 +41,13 @@ func (e *end) claim(ctx context.Context, change func(*schema.Listeners) bool) (_
 	return state, won, err
 }
 
-// disown takes the claim out in the background.
+// disown takes the claim out in the background. It writes in any case, to fence a claim that is still on its way.
 func (e *end) disown() {
 	e.Life.Go(func() {
-		e.listeners.TakeBack(e.visit.In.Context(), func(state *schema.Listeners) { strike(state, e.me) })
-		e.strikeLater(e.listeners, e.me)
+		e.leave(func(state *schema.Listeners) bool {
+			strike(state, e.me)
+			return true
+		})
 	})
 }
 

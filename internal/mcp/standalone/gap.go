@@ -61,14 +61,17 @@ func (g *pendingGap) flush() error {
 
 // heal replaces each record that stands for missing messages with a warning,
 // and with every notification that could have been among them.
-func (r *reader) heal(ctx context.Context, records []schema.Record) []schema.Record {
+func (r *reader) heal(ctx context.Context, records []schema.Record) ([]schema.Record, error) {
 	isGap := func(rec schema.Record) bool { return rec.Kind == schema.KindGap || rec.Kind == schema.KindFault }
 	if !slices.ContainsFunc(records, isGap) {
-		return records
+		return records, nil
 	}
 	r.Report.Log.Info("a standalone stream has a gap", report.SessionAttr(r.visit.ID()))
 	r.Report.Background(ctx, "a gap is announced for the subscriptions that were last known", r.visit.ID(), r.visit.Refresh(ctx))
 	notices := gapNotices(r.visit.State())
+	if err := r.visit.Recheck(ctx); err != nil { // after a login, the subscriptions may be somebody else's
+		return nil, err
+	}
 	var healed []schema.Record
 	for _, rec := range records {
 		if isGap(rec) {
@@ -79,7 +82,7 @@ func (r *reader) heal(ctx context.Context, records []schema.Record) []schema.Rec
 		}
 		healed = append(healed, rec)
 	}
-	return healed
+	return healed, nil
 }
 
 func gapNotices(state *schema.Session) []schema.Record {

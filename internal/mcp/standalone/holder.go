@@ -30,11 +30,11 @@ type holder struct {
 }
 
 // Reopen moves the stream, if a client wants it, to a restored session. Where this request cannot do
-// that, as when it has cookies that the reader lacks, settle leaves it to the reader.
-func (s *Streams) Reopen(ctx context.Context, v *session.Visit, at schema.Home) (settle func(isHome bool)) {
+// that, as when it has cookies that the reader lacks, finish leaves it to the reader.
+func (s *Streams) Reopen(ctx context.Context, v *session.Visit, at schema.Home) (finish func(isHome bool)) {
 	_, needs := v.Grants()
 	e := s.newEnd(v)
-	declined := true
+	declined := true // and stays so if this replica is draining
 	err := e.hold(ctx, at, func(state schema.Listeners) bool {
 		declined = state.Wanted && !state.Grants().Cover(schema.Grants{Cookies: needs.Cookies})
 		return state.Wanted && !declined

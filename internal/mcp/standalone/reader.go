@@ -49,8 +49,9 @@ func (s *Streams) Serve(ctx context.Context, w http.ResponseWriter, v *session.V
 		settled := r.settle(state)
 		return strike(state, r.me) || settled
 	})
+	var unsure bool
 	if !resumed {
-		if state, err = r.inherit(ctx, state); err != nil {
+		if state, unsure, err = r.inherit(ctx, state); err != nil {
 			return journal.Fault(err)
 		}
 		at.Index = state.Delivered
@@ -79,6 +80,10 @@ func (s *Streams) Serve(ctx context.Context, w http.ResponseWriter, v *session.V
 			return err
 		}
 	}
+	gap, err := r.begin(ctx, at.Index, unsure)
+	if err != nil {
+		return err
+	}
 	if resumed {
 		s.Report.Resumed(at.Index < info.First-1)
 	}
@@ -86,7 +91,7 @@ func (s *Streams) Serve(ctx context.Context, w http.ResponseWriter, v *session.V
 	out := s.Relay.NewResumable(w, v.In, v.State().Version, at)
 	out.Standalone = true
 	defer out.Close()
-	if gap := r.begin(ctx, at.Index, state); gap == nil {
+	if gap == nil {
 		out.Prime()
 	} else if out.Send(gap) { // no id comes before it, or a client could resume past it
 		r.delivered.Store(at.Index)
@@ -169,7 +174,10 @@ func (r *reader) take(ctx context.Context, records []schema.Record, batches rela
 	if !mine {
 		return cmp.Or(err, errDisplaced)
 	}
-	return batches.Write(ctx, r.heal(ctx, records))
+	if records, err = r.heal(ctx, records); err != nil {
+		return err
+	}
+	return batches.Write(ctx, records)
 }
 
 // read follows the stream. Events that are gone are a gap, and it goes on after them.

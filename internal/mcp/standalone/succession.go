@@ -20,8 +20,6 @@ const (
 	handoverTime = 3 * time.Second
 )
 
-var errSettled = errors.New("there is no sender to wait for")
-
 // enter makes this the reader. unread says that the stream had a holder and no reader.
 func (r *reader) enter(ctx context.Context) (state schema.Listeners, unread bool, err error) {
 	var admitted bool
@@ -106,15 +104,20 @@ func (r *reader) standBy(ctx context.Context, batches relay.Channel) error {
 	if _, _, err := r.listeners.Update(ctx, r.settle); err != nil {
 		return err
 	}
-	r.delivered.Store(schema.NoIndex)
+	had := r.delivered.Swap(schema.NoIndex)
 	state, err := r.reenter(ctx)
-	if err == nil {
-		state, err = r.inherit(ctx, state)
-	}
 	if err != nil {
 		return err
 	}
-	return batches.Write(ctx, r.begin(ctx, state.Delivered, state))
+	state, unsure, err := r.inherit(ctx, state)
+	if err != nil {
+		return err
+	}
+	gap, err := r.begin(ctx, max(had, state.Delivered), unsure)
+	if err != nil {
+		return err
+	}
+	return batches.Write(ctx, gap)
 }
 
 // reenter makes this the reader once there is no other.
@@ -142,49 +145,45 @@ func (r *reader) reenter(ctx context.Context) (schema.Listeners, error) {
 
 // settle says how far this reader's client has got, which gives back the events that were claimed and not sent.
 func (r *reader) settle(state *schema.Listeners) (changed bool) {
-	delivered := r.delivered.Load()
-	knows := state.Sender == r.me || state.Reader == r.me && delivered >= state.Delivered
-	if !knows || delivered == schema.NoIndex {
-		return false
+	delivered, before := r.delivered.Load(), state.Delivered
+	// Sender alone will not do, because a rollback or a replica of the first release can erase it.
+	mine := state.Sender == r.me || state.Reader == r.me && r.claimed.Load() >= before
+	if delivered == schema.NoIndex || !mine && delivered < before {
+		return false // it cannot speak for all that was claimed
 	}
-	state.Sender, state.Delivered = schema.Claim{}, delivered
-	return true
+	if mine {
+		state.Delivered = delivered
+	}
+	changed, state.Sender = state.Sender != schema.Claim{} || state.Delivered != before, schema.Claim{}
+	return changed
 }
 
 // inherit waits for the last sender to settle, which a client with no cursor depends on.
-// If that one is dead or stuck, this reader becomes the sender, and owes its client a gap.
-func (r *reader) inherit(ctx context.Context, state schema.Listeners) (schema.Listeners, error) {
-	unsettled := func(state schema.Listeners) bool { return state.Reader == r.me && state.Sender != schema.Claim{} }
-	if !unsettled(state) {
-		return state, nil
+// unsure says that it has not, so this reader owes its client a gap, and settles in its place.
+func (r *reader) inherit(ctx context.Context, state schema.Listeners) (_ schema.Listeners, unsure bool, err error) {
+	if state.Sender == (schema.Claim{}) {
+		return state, false, nil
 	}
-	waiting, cancel := context.WithTimeout(ctx, handoverTime)
-	defer cancel()
-	_ = r.listeners.Watch(waiting, func(state schema.Listeners) error { // the update finds out why it ended
-		if unsettled(state) {
-			return nil
-		}
-		return errSettled
-	})
-	if err := r.visit.Recheck(ctx); err != nil { // a gap's notices name the session's subscriptions
-		return state, err
+	err = r.pause(ctx, handoverTime, func(state schema.Listeners) bool { return state.Sender != schema.Claim{} })
+	if err != nil && !errors.Is(err, errDisplaced) {
+		return state, false, err
 	}
-	state, _, err := r.listeners.Update(ctx, func(state *schema.Listeners) bool {
-		if !unsettled(*state) {
+	state, _, err = r.listeners.Update(ctx, func(state *schema.Listeners) bool {
+		if unsure = state.Sender != (schema.Claim{}); !unsure || state.Reader != r.me {
 			return false
 		}
 		state.Sender = r.me
 		return true
 	})
-	return state, err
+	return state, unsure, err
 }
 
-// begin puts the reader after an index, and returns the notices of the gap that it has inherited, if any.
-func (r *reader) begin(ctx context.Context, index int64, state schema.Listeners) []schema.Record {
+// begin puts the reader after an index. If it is unsure of what comes before, it returns the notices of a gap.
+func (r *reader) begin(ctx context.Context, index int64, unsure bool) ([]schema.Record, error) {
 	r.claimed.Store(index)
-	if state.Sender == r.me {
+	if unsure {
 		return r.heal(ctx, []schema.Record{{Kind: schema.KindGap, Index: index, Stored: true}})
 	}
 	r.delivered.Store(index)
-	return nil
+	return nil, nil
 }

@@ -25,24 +25,30 @@ func (r *reader) supervise(ctx context.Context) error {
 	policy := retry.Policy{First: 100 * time.Millisecond, Max: 10 * time.Second}
 	pauses := policy.Pauses()
 	var tried time.Time
-	for refusals := 0; ; {
+	for refusals, asked := 0, true; ; {
 		seen, err := r.awaitAbsence(ctx, reading, 0)
 		if !errors.Is(err, errAbsent) {
 			return err
 		}
-		if refusals++; seen.Wanted {
+		if seen.Wanted {
 			refusals = 0
+		} else if asked {
+			refusals++
 		}
-		if refusals >= maxRefusals && !retry.Sleep(ctx, refusedPause) {
-			return context.Cause(ctx)
-		}
-		if time.Since(tried) > 3*policy.Max {
+		if time.Since(tried) > 3*policy.Max && refusals < maxRefusals {
 			pauses.Reset()
-		} else if !retry.Sleep(ctx, pauses.Next()) {
-			return context.Cause(ctx)
+		} else {
+			wait := pauses.Next()
+			if refusals >= maxRefusals {
+				wait = refusedPause
+			}
+			if err := r.pause(ctx, wait, func(state schema.Listeners) bool { return state.Holder == seen.Holder }); err != nil {
+				return err
+			}
 		}
 		tried = time.Now()
-		if err := r.takeOver(ctx, seen.Holder); isFinal(err) {
+		err = r.takeOver(ctx, seen.Holder)
+		if asked = err == nil; isFinal(err) {
 			return fmt.Errorf("reopen the server's stream: %w", err)
 		} else if err != nil && ctx.Err() == nil {
 			r.Report.Warn("the server's standalone stream did not open", r.visit.ID(), err)

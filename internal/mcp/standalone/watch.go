@@ -29,7 +29,7 @@ func (e *end) claims(as role, state schema.Listeners) (mine, theirs schema.Claim
 	case reading:
 		return state.Reader, state.Holder
 	default:
-		return e.me, state.Reader
+		return e.me, state.Reader // it has no place to be displaced from
 	}
 }
 
@@ -89,6 +89,27 @@ func (e *end) outlasts(ctx context.Context, claim schema.Claim, grace time.Durat
 	}
 	e.Report.Background(ctx, "the other end of a standalone stream is not watched", e.visit.ID(), err)
 	return err == nil && retry.Sleep(ctx, grace)
+}
+
+var errPauseOver = errors.New("there is nothing more to wait for")
+
+// pause waits for at most limit, while the register is as waits wants. It fails as soon as the reader is displaced.
+func (r *reader) pause(ctx context.Context, limit time.Duration, waits func(schema.Listeners) bool) error {
+	pausing, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := r.listeners.Watch(pausing, func(state schema.Listeners) error {
+		switch {
+		case state.Reader != r.me:
+			return errDisplaced
+		case !waits(state):
+			return errPauseOver
+		}
+		return nil
+	})
+	if pausing.Err() != nil || errors.Is(err, errPauseOver) {
+		return context.Cause(ctx)
+	}
+	return err
 }
 
 // relief suspends a holder's watch until a context ends.
