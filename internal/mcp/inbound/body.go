@@ -123,8 +123,8 @@ func (in *Request) take(ctx context.Context, lane budget.Lane, bytes int) (err e
 // Close gives back the body's room, unless something keeps the request.
 func (in *Request) Close() { in.hold.Release() }
 
-// Keep holds the body's room until ctx ends, for work that outlives the connection.
-func (in *Request) Keep(ctx context.Context) { in.hold.Share().ReleaseAfter(ctx) }
+// Share holds the body's room for work that outlives the connection.
+func (in *Request) Share() *budget.Hold { return in.hold.Share() }
 
 // Shed lets [Request.Forget] free a lone request's arguments. It takes them out
 // of Raw and the messages, so from then on only [Request.Payload] has them.

@@ -125,7 +125,7 @@ func Messages(data []byte) []Message {
 // Parse reads one message or a batch. The messages share data's memory.
 func Parse(data []byte) (messages []Message, batch bool, err error) {
 	data = bytes.Trim(bytes.TrimPrefix(data, []byte("\xef\xbb\xbf")), " \t\r\n")
-	if !json.Valid(data) {
+	if !isValid(data) {
 		return nil, false, ErrSyntax
 	}
 	// ParseBytes would copy the data. No string that is cut from it outlives this call.
@@ -148,6 +148,15 @@ func Parse(data []byte) (messages []Message, batch bool, err error) {
 		return nil, true, err
 	}
 	return messages, true, nil
+}
+
+// isValid uses the quicker check, which recurses without limit, only where data is too short to nest deeper than the other allows.
+func isValid(data []byte) bool {
+	const maxDepth = 10000
+	if len(data) <= maxDepth {
+		return gjson.ValidBytes(data)
+	}
+	return json.Valid(data)
 }
 
 func envelope(object gjson.Result, raw []byte) (Message, error) {

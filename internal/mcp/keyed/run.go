@@ -117,7 +117,7 @@ func (r route) inherit(call schema.Call, version string, t journal.Tenure) {
 // launch runs work to its end, on this goroutine if the replica is closing.
 func (r *run) launch(work func(context.Context) error) {
 	ctx, stop := context.WithCancel(r.Life.Alive.Carry(r.in.Context()))
-	r.in.Keep(ctx)
+	r.in.Share().ReleaseAfter(ctx)
 	done, told := r.Life.Track(r.Life.Alive), story.Of(ctx)
 	told.RunStarted()
 	whole := func() {

@@ -22,9 +22,7 @@ func (s Stage) Over() bool { return s.Err() != nil }
 
 // Carry returns a context with the values of ctx, such as its trace, that ends
 // only with the stage. It is for work that outlives a request.
-func (s Stage) Carry(ctx context.Context) context.Context {
-	return carried{s.Context, context.WithoutCancel(ctx)}
-}
+func (s Stage) Carry(ctx context.Context) context.Context { return carried{s.Context, ctx} }
 
 type carried struct {
 	context.Context
@@ -32,11 +30,12 @@ type carried struct {
 	values context.Context
 }
 
+// Value asks the stage first, whose only value is the one by which package context finds a cause.
 func (c carried) Value(key any) any {
-	if value := c.values.Value(key); value != nil {
+	if value := c.Context.Value(key); value != nil {
 		return value
 	}
-	return c.Context.Value(key)
+	return c.values.Value(key)
 }
 
 // Until returns a context that also ends, with its cause, when other does.
@@ -64,7 +63,7 @@ type Lifecycle struct {
 
 // New returns the lifecycle of a replica that is serving.
 func New() *Lifecycle {
-	l := &Lifecycle{work: map[chan struct{}]Stage{}, workers: workers{resting: make(chan func())}}
+	l := &Lifecycle{work: map[chan struct{}]Stage{}}
 	l.Storing.Context, l.stopStoring = context.WithCancelCause(context.Background())
 	l.Alive.Context, l.kill = context.WithCancelCause(context.Background())
 	l.Serving.Context, l.drain = context.WithCancelCause(l.Alive)
@@ -83,7 +82,7 @@ func (l *Lifecycle) Go(f func()) bool {
 }
 
 // Beside is Go for a function that Go runs, and starts f even if Close has begun.
-func (l *Lifecycle) Beside(f func()) { l.workers.run(l.Alive, f) }
+func (l *Lifecycle) Beside(f func()) { l.workers.run(f) }
 
 // Track makes Wait wait until done is called. Work that lasts for the Serving
 // stage has no end of its own, and is waited for only once that is over.
@@ -137,6 +136,7 @@ func (l *Lifecycle) Close() {
 	l.kill(fault.ErrShutdown)
 	l.mu.Unlock()
 	defer time.AfterFunc(lastWrites, func() { l.stopStoring(nil) }).Stop()
+	l.workers.dismiss(true)
 	l.workers.all.Wait()
 	l.stopStoring(nil)
 }

@@ -13,12 +13,9 @@ func TestWorkersAreReusedAndThenEnd(t *testing.T) {
 		l := New()
 		defer l.Close()
 		resting := func() bool {
-			select {
-			case l.workers.resting <- func() {}:
-				return true
-			default:
-				return false
-			}
+			l.workers.mu.Lock()
+			defer l.workers.mu.Unlock()
+			return len(l.workers.resting) > 0
 		}
 		ran, release := make(chan struct{}, 3), make(chan struct{})
 		for range cap(ran) {

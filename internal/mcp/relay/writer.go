@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +23,9 @@ const (
 
 	// drainWait keeps a client that reconnects to a draining replica from spinning.
 	drainWait = 250 * time.Millisecond
+
+	// frameBytes is about what an event has beside its data, and keptBuffer the most room that a quiet stream keeps.
+	frameBytes, keptBuffer = 80, 4 << 10
 )
 
 // Writer is one event-stream response to a client.
@@ -104,7 +108,7 @@ func (e *Writer) addLine(buf, line []byte) []byte {
 func (e *Writer) flush(last bool) bool {
 	e.send(e.buf, !last)
 	e.buf = e.buf[:0]
-	if cap(e.buf) > 4<<10 {
+	if cap(e.buf) > keptBuffer {
 		e.buf = nil
 	}
 	return !e.Failed
@@ -150,6 +154,11 @@ func (e *Writer) advance(retry time.Duration) {
 // Send writes records, and reports whether the client is still there.
 func (e *Writer) Send(records []schema.Record) bool {
 	defer e.await(schema.HoldOf(records))()
+	size := 0
+	for _, rec := range records {
+		size += len(rec.Data) + frameBytes
+	}
+	e.buf = slices.Grow(e.buf, min(size, keptBuffer))
 	for _, rec := range records {
 		if rec.End != "" {
 			delivered := e.story.Delivering(rec.End, rec.Data)

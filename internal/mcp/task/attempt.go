@@ -50,7 +50,7 @@ type attempt struct {
 func try(cfg *Config, in *inbound.Request, first *schema.Home, runs int) *attempt {
 	ctx, stop := context.WithCancelCause(cfg.Life.Alive.Carry(in.Context()))
 	judged, judge := context.WithCancel(context.Background())
-	in.Keep(ctx)
+	in.Share().ReleaseAfter(ctx)
 	a := &attempt{in: in, stop: stop, judged: judged, judge: judge, notes: make(relay.Channel), first: first}
 	request, err := cfg.Keys.Find(in)
 	read := func() error { return a.join(ctx, request) }

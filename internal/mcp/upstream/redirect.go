@@ -37,9 +37,11 @@ func (f *slashFollower) Send(ctx context.Context, to schema.Home, req Request) (
 	if preferred := f.preferred.Load(); preferred != nil && *preferred == OtherSpelling(path) {
 		path = *preferred
 	}
-	// Only this shows where a user's reverse proxy sends the request.
 	var dialled atomic.Value
-	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(address string) { dialled.Store(address) }})
+	traced := ctx
+	if _, opaque := f.next.(Handler); opaque { // only this shows where a user's reverse proxy sends the request
+		traced = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(address string) { dialled.Store(address) }})
+	}
 	resp, err := f.next.Send(traced, to, req.At(path))
 	if address, _ := dialled.Load().(string); err == nil && respells(resp, req.At(path).From.Request, address) {
 		_ = resp.Body.Close()
@@ -92,7 +94,7 @@ func respells(resp *http.Response, asked *http.Request, dialled string) bool {
 	if next.RawQuery != "" && next.Query().Encode() != sent.URL.Query().Encode() {
 		return false
 	}
-	names := []string{sent.Host, asked.Host, dialled, sent.Header.Get("X-Forwarded-Host")}
+	names := []string{sent.Host, sent.URL.Host, asked.Host, dialled, sent.Header.Get("X-Forwarded-Host")}
 	return next.Host == "" || slices.ContainsFunc(names, func(host string) bool { return NamesHost(next, host) })
 }
 

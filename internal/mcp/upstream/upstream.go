@@ -127,12 +127,14 @@ func Instance(r *http.Request) string {
 // HTTP returns the request as if its client had sent it to that home.
 func (out Request) HTTP(ctx context.Context, to schema.Home) *http.Request {
 	req := out.From.WithContext(context.WithValue(ctx, instanceKey{}, to.Instance))
-	req.Header, req.URL = maps.Clone(req.Header), new(*req.URL)
+	const added = 5 // headers, here and by a proxy
+	req.Header, req.URL = make(http.Header, len(req.Header)+added), new(*req.URL)
+	maps.Copy(req.Header, out.From.Header)
 	req.Method, req.ContentLength, req.TransferEncoding = out.Method, int64(len(out.Body)), nil
 	req.Body, req.GetBody = http.NoBody, nil
 	header := req.Header
-	header.Del("Content-Length")
-	header.Set("Accept-Encoding", "identity")
+	delete(header, "Content-Length")
+	header["Accept-Encoding"] = []string{"identity"}
 	if out.own {
 		maps.DeleteFunc(header, func(name string, _ []string) bool {
 			return strings.HasPrefix(name, "Mcp-") || strings.HasPrefix(name, "Content-") || strings.HasSuffix(name, "Idempotency-Key")
@@ -159,8 +161,9 @@ func (out Request) HTTP(ctx context.Context, to schema.Home) *http.Request {
 }
 
 func setHeader(header http.Header, name, value string) {
-	header.Del(name)
-	if value != "" {
+	if value == "" {
+		header.Del(name)
+	} else {
 		header.Set(name, value)
 	}
 }

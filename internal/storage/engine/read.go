@@ -11,9 +11,11 @@ import (
 )
 
 func (e *Engine) view(read func(*reader) error) error {
-	return e.db.View(func(snapshot *kv.Snapshot) error {
-		return read(&reader{snapshot: snapshot, cfg: &e.cfg, now: e.clock.now()})
-	})
+	return e.db.View(func(snapshot *kv.Snapshot) error { return read(e.newReader(snapshot)) })
+}
+
+func (e *Engine) newReader(snapshot *kv.Snapshot) *reader {
+	return &reader{snapshot: snapshot, cfg: &e.cfg, now: e.clock.now()}
 }
 
 // liveSession returns a session or a tombstone that has not expired.
@@ -44,7 +46,8 @@ func (r *reader) liveStream(key store.Key) (s session, st stream, err error) {
 
 // Read implements [driver.Driver].
 func (e *Engine) Read(_ context.Context, key store.Key, index int64, stopAtLarge bool) (page driver.Page, err error) {
-	err = e.view(func(r *reader) error {
+	err = e.db.Glance(func(snapshot *kv.Snapshot) error {
+		r := e.newReader(snapshot)
 		_, st, err := r.liveStream(key)
 		if err != nil {
 			return err

@@ -119,7 +119,9 @@ func (t *txn) createStream(s *session, st *stream, opts store.StreamOptions, cre
 	st.queued = st.queueTime(updated)
 	if len(opts.Attrs) > 0 {
 		value := encoder(t.value[:0])
-		for _, name := range slices.Sorted(maps.Keys(opts.Attrs)) {
+		names := slices.AppendSeq(make([]string, 0, 8), maps.Keys(opts.Attrs))
+		slices.Sort(names)
+		for _, name := range names {
 			value = value.String(name).String(opts.Attrs[name])
 			st.attrBytes += int64(len(name) + len(opts.Attrs[name]))
 		}

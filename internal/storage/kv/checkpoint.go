@@ -58,7 +58,7 @@ func (db *DB) startCheckpoint() {
 	if frozen.bytes >= db.opts.MemtableBytes {
 		s.active.reserve(frozen.memtable) // only then, or a store that falls idle would keep the room
 	}
-	s.freezes++
+	s.freezes, s.recent = s.freezes+1, newRecent()
 	db.publish()
 	db.checkpoints.running, db.checkpoints.through = done, through
 	go func() {

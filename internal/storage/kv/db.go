@@ -15,6 +15,7 @@ import (
 var (
 	errClosed   = fmt.Errorf("%w: the store is closed", store.ErrUnavailable)
 	errReadOnly = fmt.Errorf("%w: the store is open only for reading", store.ErrPermission)
+	errStale    = errors.New("a checkpoint has started since the read began")
 )
 
 // Options describe a store.
@@ -53,8 +54,9 @@ type state struct {
 	active  layer
 	frozen  layer  // what the running checkpoint is writing
 	freezes uint64 // how many checkpoints have started
-	stalled error  // why the last checkpoint failed, or the log has no room
-	stopped error  // why nothing more is served
+	recent  *recent
+	stalled error // why the last checkpoint failed, or the log has no room
+	stopped error // why nothing more is served
 }
 
 // fault returns why nothing can be written, not even to make room.
@@ -70,7 +72,7 @@ func New(opts Options) *DB {
 	if opts.Log == nil {
 		opts.Log = noLog{}
 	}
-	db := &DB{opts: opts, state: state{active: layer{memtable: newMemtable()}}}
+	db := &DB{opts: opts, state: state{active: layer{memtable: newMemtable()}, recent: newRecent()}}
 	db.publish()
 	return db
 }
@@ -103,16 +105,31 @@ func (db *DB) View(read func(*Snapshot) error) error {
 		if s.stopped != nil {
 			return s.stopped
 		}
-		table, err := db.opts.Table.Snapshot()
-		if err != nil {
-			return cmp.Or(db.Stopped(), err)
+		switch table, err := db.tableOf(s); {
+		case err == nil:
+			return s.read(table, read)
+		case !errors.Is(err, errStale):
+			return err
 		}
-		if db.visible.Load().freezes == s.freezes {
-			defer table.Close()
-			return read(&Snapshot{layers: [2]layer{s.active, s.frozen}, table: table})
-		}
-		table.Close() // it may have commits that came after s
 	}
+}
+
+// tableOf returns the table under a state's memtables, or errStale if it may have commits that came after them.
+func (db *DB) tableOf(s *state) (TableSnapshot, error) {
+	table, err := db.opts.Table.Snapshot()
+	if err != nil {
+		return nil, cmp.Or(db.Stopped(), err)
+	}
+	if db.visible.Load().freezes != s.freezes {
+		table.Close()
+		return nil, errStale
+	}
+	return table, nil
+}
+
+func (s *state) read(table TableSnapshot, read func(*Snapshot) error) error {
+	defer table.Close()
+	return read(&Snapshot{layers: [2]layer{s.active, s.frozen}, table: table})
 }
 
 // Stopped returns why the store serves nothing more, if that is so.

@@ -46,7 +46,10 @@ func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	found := rt.route(r.Method, r.URL.Path)
 	switch found.to {
 	case endpoint:
-		rt.mcp.ServeHTTP(w, withPath(r, found.path))
+		if found.path != r.URL.Path {
+			r = withPath(r, found.path)
+		}
+		rt.mcp.ServeHTTP(w, r)
 	case passed:
 		rt.forward(w, r, withPath(r, found.path))
 	case readOnly:
