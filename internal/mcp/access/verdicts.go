@@ -37,9 +37,9 @@ type verdict struct {
 	shared     time.Time
 }
 
-// NewVerdicts returns verdicts with a cache of the given size, which is at least 1.
-func NewVerdicts(s *journal.Store, size int) *Verdicts {
-	recent, _ := lru.New[store.SessionKey, verdict](size)
+// NewVerdicts returns verdicts that are shared through a store.
+func NewVerdicts(s *journal.Store) *Verdicts {
+	recent, _ := lru.New[store.SessionKey, verdict](16 << 10) // fails only for a size below 1
 	return &Verdicts{s, recent}
 }
 

@@ -10,7 +10,7 @@ import (
 
 func TestStaleVerdictsAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		v := NewVerdicts(nil, 8)
+		v := NewVerdicts(nil)
 		old, recent := Subject{Key: store.SessionKey{Session: "old"}}, Subject{Key: store.SessionKey{Session: "recent"}}
 		v.Note(old, "credential", true, time.Minute)
 		time.Sleep(time.Minute)

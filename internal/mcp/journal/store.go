@@ -32,11 +32,8 @@ const queuedHolds = 12
 
 // IsOutage reports whether the store may do better if it is asked again.
 func IsOutage(err error) bool {
-	verdicts := [...]error{
-		store.ErrEventsPurged, store.ErrNotFound, store.ErrSealed, store.ErrConflict, store.ErrInvalid, store.ErrLimit,
-		store.ErrFull, store.ErrCorrupt, store.ErrUnauthenticated, store.ErrPermission, store.ErrWrongKey, schema.ErrFormat, ErrFenced,
-	}
-	return err != nil && !slices.ContainsFunc(verdicts[:], func(verdict error) bool { return errors.Is(err, verdict) })
+	verdicts := [...]error{store.ErrSealed, store.ErrConflict, store.ErrLimit, store.ErrFull, ErrFenced}
+	return err != nil && !IsMissing(err) && !IsPermanent(err) && !slices.ContainsFunc(verdicts[:], func(verdict error) bool { return errors.Is(err, verdict) })
 }
 
 // IsPermanent reports whether asking again is no use even later, unlike after an outage or in a full store.

@@ -36,7 +36,7 @@ func (r *Request) Join(ctx context.Context, v *session.Visit) (_ *Join, err erro
 	if c.who, err = c.identify(ctx); err != nil {
 		return nil, err
 	}
-	if c.who.anonymous && utf8.RuneCountInString(r.key) < minAnonymous {
+	if c.who.Anonymous && utf8.RuneCountInString(r.key) < minAnonymous {
 		return nil, errGuessable
 	}
 	for {
@@ -67,7 +67,7 @@ func (c *claimant) locate(ctx context.Context) (err error) {
 		own := string(schema.DigestOf(c.visit.ID(), c.in.URL.RawQuery, c.key))
 		known, _, err = c.register(own).Get(ctx)
 		c.name, c.alias = cmp.Or(known.Alias, c.name), ""
-		if known.Alias == "" && (c.who.anonymous || c.Gate.TrustServer) {
+		if known.Alias == "" && (c.who.Anonymous || c.Gate.TrustServer) {
 			c.alias = own
 		}
 	}
@@ -130,7 +130,7 @@ func (c *claimant) try(ctx context.Context) (*Join, error) {
 
 // admit holds a repeat to the rules of a replay.
 func (c *claimant) admit(ctx context.Context, claim schema.KeyClaim) error {
-	covered := c.who.holds.Grants(c.name, schema.Known{}).Cover(claim.Needs)
+	covered := c.who.Grants(c.name, schema.Known{}).Cover(claim.Needs)
 	if c.visit != nil {
 		if err := c.authenticate(ctx); err != nil {
 			return err
@@ -167,7 +167,7 @@ func (c *claimant) continues(ctx context.Context, claim schema.KeyClaim) (asker 
 // store refuses keys before sessions, except to a caller below a hundredth of its limit.
 func (c *claimant) sparingly(ctx context.Context, write func(deferral map[string]string) error) error {
 	err := write(map[string]string{store.AttrDeferrable: store.DeferSooner})
-	if !journal.IsFull(err) || c.who.anonymous || c.tally().check(ctx, max(c.PerCaller/100, 1)) != nil {
+	if !journal.IsFull(err) || c.who.Anonymous || c.tally().check(ctx, max(c.PerCaller/100, 1)) != nil {
 		return err
 	}
 	if !c.Gate.IsDistinct(c.in, func() (bool, error) { return c.isChecked(ctx) }) {
@@ -242,7 +242,7 @@ func (c *claimant) newClaim(r *run) schema.KeyClaim {
 	claim := schema.KeyClaim{
 		Stream: r.writer.Key.Stream, Epoch: r.writer.Epoch, Version: r.version,
 		Call: callDigest(c.message, c.name), Input: inputDigest(c.message, c.name),
-		Session: c.session(), Needs: c.who.holds.Needs(c.name, schema.Known{}),
+		Session: c.session(), Needs: c.who.Needs(c.name, schema.Known{}),
 	}
 	if c.visit != nil {
 		_, claim.SessionNeeds = c.visit.Grants()

@@ -127,10 +127,8 @@ func (r *Request) serve(ctx context.Context, w http.ResponseWriter) error {
 		defer close(batches)
 		err = j.Follow(following, batches.Write)
 	})
-	ended := relay.ClientGone
-	if stream.Send(nil) {
-		ended = stream.Relay(ctx, batches, nil, nil)
-	}
+	stream.Send(nil)
+	ended := stream.Relay(ctx, batches, nil, nil)
 	leave()
 	reader.Wait()
 	if ended == relay.SourceEnded && err != nil {

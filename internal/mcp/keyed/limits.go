@@ -25,7 +25,7 @@ func (t tally) key(ctx context.Context) (store.Key, error) {
 }
 
 func (t tally) check(ctx context.Context, limit int) error {
-	if t.who.anonymous {
+	if t.who.Anonymous {
 		return nil
 	}
 	key, err := t.key(ctx)
@@ -42,7 +42,7 @@ func (t tally) check(ctx context.Context, limit int) error {
 }
 
 func (t tally) add(ctx context.Context) {
-	if t.who.anonymous {
+	if t.who.Anonymous {
 		return
 	}
 	key, err := t.key(ctx)

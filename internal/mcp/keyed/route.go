@@ -22,9 +22,9 @@ type route struct {
 
 // caller is whose key it is.
 type caller struct {
-	identity  string
-	anonymous bool
-	holds     access.Caller // for its scopes and cookies
+	access.Caller // for its scopes and cookies
+
+	identity string
 }
 
 // identify names the caller. Outside a session it also authenticates, or anybody could fill the store with keys.
@@ -32,23 +32,22 @@ type caller struct {
 // Anonymous callers are all one, since a server may set or change their cookies between
 // a call and its repeat. Their keys cannot be guessed, and cookies guard a repeat as scopes do.
 func (r route) identify(ctx context.Context) (who caller, err error) {
-	if who.holds, err = r.Gate.Identify(ctx, r.in); err != nil {
+	if who.Caller, err = r.Gate.Identify(ctx, r.in); err != nil {
 		return who, err
 	}
-	who.anonymous = who.holds.Anonymous
 	switch {
 	case r.visit == nil:
 		if err = r.authenticate(ctx); err == nil {
-			who.holds, err = r.Gate.Confirm(r.in, who.holds, func(in *inbound.Request) error { return r.Server.ProbeAnywhere(ctx, in) })
+			who.Caller, err = r.Gate.Confirm(r.in, who.Caller, func(in *inbound.Request) error { return r.Server.ProbeAnywhere(ctx, in) })
 		}
-		who.identity = who.holds.Identity()
-	case !who.anonymous:
+		who.identity = who.Identity()
+	case !who.Anonymous:
 		err = r.Server.Hold(ctx, func() (err error) {
-			who.identity, _, err = r.visit.Identity(ctx)
+			who.identity, err = r.visit.Identity(ctx)
 			return err
 		})
 	}
-	if who.anonymous {
+	if who.Anonymous {
 		who.identity = ""
 	}
 	return who, err

@@ -157,17 +157,14 @@ func (r *run) newExchange() *relay.Exchange {
 	}}
 }
 
-// errWithdrawn ends a run that has been dealt with.
-var errWithdrawn = errors.New("the call did not run")
-
-// read returns nil once the response is stored.
+// read returns nil once the response is stored, or the run is withdrawn.
 func (r *run) read(ctx context.Context, x *relay.Exchange) error {
 	whole, err := x.Open(ctx)
 	refusal, refused := errors.AsType[*fault.Rejection](err)
 	if !r.sent || refused && ranNothing(refusal.Answer) {
 		r.withdraw(r.Life.Storing.Carry(ctx))
 		r.judge(nil, false, err)
-		return errWithdrawn
+		return nil
 	}
 	if r.keep != nil {
 		r.keep(r.Life.Storing.Carry(ctx))
@@ -257,7 +254,7 @@ func (r *run) withdraw(ctx context.Context) {
 // finish ends a run that has no response, unless another replica has it or can go on with it.
 func (r *run) finish(ctx context.Context, err error) {
 	defer r.release()
-	if err == nil || errors.Is(err, errWithdrawn) {
+	if err == nil {
 		return
 	}
 	failure, failed := errors.AsType[unstored](err)

@@ -69,10 +69,8 @@ func (r *Relay) PassThrough(ctx context.Context, w http.ResponseWriter, in *inbo
 			return err
 		}
 	}
-	end := ClientGone
-	if out.Send(first) {
-		end = out.Relay(ctx, batches, nil, nil)
-	}
+	out.Send(first)
+	end := out.Relay(ctx, batches, nil, nil)
 	leave()
 	if end == ClientGone {
 		hangUp(nil)

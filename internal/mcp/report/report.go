@@ -83,5 +83,5 @@ func SessionAttr(id string) slog.Attr {
 	if !schema.IsName(id) {
 		return slog.Attr{}
 	}
-	return slog.String("session", id[:8])
+	return slog.String("session", schema.Short(id))
 }

@@ -67,7 +67,7 @@ func (w walk) run(ctx context.Context) (freed int, moved bool, err error) {
 	if err != nil {
 		return 0, false, err
 	}
-	front, err := w.fronts.get(ctx, w.index, t)
+	front, err := w.front(ctx, t)
 	entries := front.entries
 	if isUnreadable(err) {
 		w.cfg.Report.Warn("some sessions no longer count towards their caller's limit", "", err)
@@ -86,7 +86,7 @@ func (w walk) run(ctx context.Context) (freed int, moved bool, err error) {
 	w.flooded = sync.OnceValue(func() bool {
 		if !front.flooded && w.hasManyUnused(ctx, entries) {
 			front.flooded = true
-			w.fronts.remember(w.index.id, front)
+			w.fronts.Add(w.index.id, front)
 		}
 		return front.flooded
 	})
@@ -112,7 +112,7 @@ func (w walk) run(ctx context.Context) (freed int, moved bool, err error) {
 	}
 	if passed == 0 && w.want > 0 && err == nil {
 		front.stuck = time.Now()
-		w.fronts.remember(w.index.id, front)
+		w.fronts.Add(w.index.id, front)
 	}
 	// These come last, when there is the most room. On a full store the hand must move even so.
 	for _, e := range spared {

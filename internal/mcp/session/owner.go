@@ -56,12 +56,12 @@ func (e entry) noteCookies(ctx context.Context, response http.Header, denied boo
 }
 
 // Identity returns the caller's [access.Caller.Identity], after asking the server whether it checks a JWT.
-func (v *Visit) Identity(ctx context.Context) (identity string, anonymous bool, err error) {
+func (v *Visit) Identity(ctx context.Context) (identity string, err error) {
 	caller := v.caller
 	if caller.Unconfirmed() {
 		caller.Vouched, err = IsChecked(ctx, v)
 	}
-	return caller.Identity(), caller.Anonymous, err
+	return caller.Identity(), err
 }
 
 // IsChecked is [access.Gate.Checks] for a visit's credential, asked in its session.

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/mcp-streamd/streamd/internal/mcp/access"
 	"github.com/mcp-streamd/streamd/internal/mcp/fault"
 	"github.com/mcp-streamd/streamd/internal/mcp/inbound"
@@ -19,8 +21,6 @@ import (
 	"github.com/mcp-streamd/streamd/internal/mcp/story"
 	"github.com/mcp-streamd/streamd/internal/mcp/upstream"
 )
-
-const cachedVerdicts = 16 << 10
 
 // Config is what sessions need.
 type Config struct {
@@ -58,13 +58,14 @@ type Sessions struct {
 	verdicts *access.Verdicts
 	expiry   *expiry
 	turns    *turns
-	fronts   fronts
+	fronts   *lru.Cache[schema.IndexID, front]
 	room     *room
 }
 
 // New returns sessions that are swept until Close. They make room when cfg.Store is full.
 func New(cfg Config) *Sessions {
-	s := &Sessions{cfg: &cfg, cache: newCache(), verdicts: access.NewVerdicts(cfg.Store, cachedVerdicts), turns: newTurns(), fronts: newFronts()}
+	s := &Sessions{cfg: &cfg, cache: newCache(), verdicts: access.NewVerdicts(cfg.Store), turns: newTurns()}
+	s.fronts, _ = lru.New[schema.IndexID, front](16) // fails only for a size below 1
 	s.room = &room{sessions: s, store: new(*cfg.Store)}
 	cfg.Store.MakeRoom = s.room.free
 	s.expiry = startExpiry(&cfg, s.cache, s.newRecord)

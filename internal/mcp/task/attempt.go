@@ -79,19 +79,15 @@ func (a *attempt) verdict(refusal error) {
 	}
 }
 
-func (a *attempt) send(ctx context.Context, server *upstream.Client, body []byte) (resp *upstream.Response, err error) {
-	resp, a.at, err = server.SendFirstTo(ctx, a.first, server.Forward(a.in).Instead(body))
-	if err == nil {
-		a.verdict(nil)
-	}
-	return resp, err
-}
-
 func (a *attempt) read(ctx context.Context, cfg *Config) error {
 	x := relay.Exchange{
 		Relay: cfg.Relay, In: a.in, Runs: a.reruns.runs, Begin: a.reruns.count,
-		Send: func(ctx context.Context, body []byte) (*upstream.Response, error) {
-			return a.send(ctx, cfg.Server, body)
+		Send: func(ctx context.Context, body []byte) (resp *upstream.Response, err error) {
+			resp, a.at, err = cfg.Server.SendFirstTo(ctx, a.first, cfg.Server.Forward(a.in).Instead(body))
+			if err == nil {
+				a.verdict(nil)
+			}
+			return resp, err
 		},
 		NewPump: func() *relay.Pump {
 			pump := cfg.Relay.NewPump(a.in)
@@ -131,10 +127,7 @@ func (a *attempt) join(ctx context.Context, request *keyed.Request) error {
 
 func (a *attempt) stream(ctx context.Context, header http.Header) {
 	a.head.Store(&header)
-	select {
-	case a.notes <- nil:
-	case <-ctx.Done():
-	}
+	_ = a.notes.Drain(ctx) // its empty batch says that head is set
 }
 
 func (a *attempt) takeWhole(screened protocol.Answer) error {

@@ -77,9 +77,8 @@ type Host struct {
 
 // New returns a replica's host.
 func New(cfg Config) *Host {
-	const cachedVerdicts = 16 << 10
 	cfg.runners = &runners{cfg: &cfg, count: map[schema.Digest]int{}}
-	return &Host{&cfg, guard{&cfg, access.NewVerdicts(cfg.Store, cachedVerdicts)}}
+	return &Host{&cfg, guard{&cfg, access.NewVerdicts(cfg.Store)}}
 }
 
 // Serve serves a request of revision 2026-07-28 or later, and passes through

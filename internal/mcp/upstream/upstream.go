@@ -137,7 +137,7 @@ func (out Request) HTTP(ctx context.Context, to schema.Home) *http.Request {
 	header["Accept-Encoding"] = []string{"identity"}
 	if out.own {
 		maps.DeleteFunc(header, func(name string, _ []string) bool {
-			return strings.HasPrefix(name, "Mcp-") || strings.HasPrefix(name, "Content-") || strings.HasSuffix(name, "Idempotency-Key")
+			return strings.HasPrefix(name, "Mcp-") || strings.HasPrefix(name, "Content-") || strings.HasSuffix(name, protocol.HeaderKey)
 		})
 		header.Set("Accept", protocol.MediaBoth)
 		setHeader(header, protocol.HeaderVersion, out.version)
@@ -154,7 +154,7 @@ func (out Request) HTTP(ctx context.Context, to schema.Home) *http.Request {
 	}
 	// This lets a transport try again if it had written nothing. With an
 	// idempotency key it would also repeat a request that may have run.
-	if header["Idempotency-Key"] == nil && header["X-Idempotency-Key"] == nil {
+	if header[protocol.HeaderKey] == nil && header["X-"+protocol.HeaderKey] == nil {
 		req.GetBody = open
 	}
 	return req
