@@ -60,8 +60,13 @@ func TestMatches(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(` [ {"jsonrpc":"2.0","id" : "a\"","method":"m","params":{"id":2}} ,{"id":-1e3,"error":{"code":1}},{"method":"n"}]`))
 	f.Add([]byte(`{"result":[{"id":1}],"\u0069d":0}`))
+	f.Add(bytes.Repeat([]byte("["), 10000))
+	f.Add([]byte(strings.Repeat("[", 10001) + strings.Repeat("]", 10001)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		messages, batch, err := jsonrpc.Parse(data)
+		if valid := json.Valid(bytes.TrimPrefix(data, []byte("\xef\xbb\xbf"))); errors.Is(err, jsonrpc.ErrSyntax) == valid {
+			t.Fatalf("got %v, though valid is %t", err, valid)
+		}
 		if err != nil {
 			return
 		}

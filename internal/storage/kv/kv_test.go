@@ -207,6 +207,22 @@ func TestAgreesWithModelThroughFaults(t *testing.T) {
 					return nil
 				}))
 			},
+			"commit under a glance": func(t *rapid.T) {
+				committed := false
+				must(t, db.Glance(func(s *Snapshot) error {
+					before := m
+					if !committed {
+						committed = true
+						commit(t)
+						commit(t)
+					}
+					if _, _, err := s.Get(nil, []byte("not in memory")); err != nil {
+						return err
+					}
+					before.compare(t, s)
+					return nil
+				}))
+			},
 			"fill or free the disk": func(*rapid.T) { failing.Store(!failing.Load()) },
 			"time passes":           func(*rapid.T) { db.checkpoints.due = time.Time{} },
 			"crash": func(t *rapid.T) {
@@ -217,10 +233,12 @@ func TestAgreesWithModelThroughFaults(t *testing.T) {
 				must(t, err)
 			},
 			"": func(t *rapid.T) {
-				must(t, db.View(func(s *Snapshot) error {
-					m.compare(t, s)
-					return nil
-				}))
+				for _, read := range []func(func(*Snapshot) error) error{db.View, db.Glance} {
+					must(t, read(func(s *Snapshot) error {
+						m.compare(t, s)
+						return nil
+					}))
+				}
 			},
 		})
 
@@ -273,6 +291,34 @@ func TestReadersSeeWholeCommitsAcrossCheckpoints(t *testing.T) {
 	done.Store(true)
 	readers.Wait()
 	must(t, db.Close())
+}
+
+// countedTable counts its snapshots.
+type countedTable struct {
+	*MemoryTable
+	snapshots int
+}
+
+func (c *countedTable) Snapshot() (TableSnapshot, error) {
+	c.snapshots++
+	return c.MemoryTable.Snapshot()
+}
+
+func TestGlanceOpensTheTableOnceForARecord(t *testing.T) {
+	table := &countedTable{MemoryTable: NewMemoryTable()}
+	must(t, table.Write(&Checkpoint{Puts: []Entry{{"k", []byte("v")}}}))
+	db := New(Options{Table: table})
+	for range 3 {
+		must(t, db.Glance(func(s *Snapshot) error {
+			if value, _, err := s.Get([]byte("="), []byte("k")); err != nil || string(value) != "=v" {
+				t.Errorf("got %q, %v", value, err)
+			}
+			return nil
+		}))
+	}
+	if table.snapshots != 1 {
+		t.Errorf("three reads took %d snapshots", table.snapshots)
+	}
 }
 
 func TestWritesWaitOnlyWhenBothMemtablesAreFull(t *testing.T) {
