@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mcp-streamd/streamd/internal/base/budget"
 	"github.com/mcp-streamd/streamd/internal/mcp/access"
 	"github.com/mcp-streamd/streamd/internal/mcp/fault"
 	"github.com/mcp-streamd/streamd/internal/mcp/journal"
@@ -66,6 +67,7 @@ type call struct {
 	stop     context.CancelCauseFunc
 	feed     feed
 	story    *story.Call
+	room     *budget.Hold // of the POST's body, until the call has ended
 
 	at       atomic.Pointer[schema.Home]
 	head     atomic.Pointer[http.Header] // set once the response is bound to be an event stream
@@ -145,6 +147,7 @@ func (c *call) run(read func(*reader) (*protocol.Answer, error)) {
 	}
 	err = cmp.Or(context.Cause(c.ctx), err)
 	c.finish(err)
+	c.room.Release()
 	c.Report.Observe(report.Call, c.outcome, time.Since(c.started))
 	// Hanging up does not cancel a request in these revisions. A keyed call is not this one's to cancel.
 	if whole == nil && !refused && !fault.IsGone(err) && !c.fenced && !r.joins && c.outcome != fault.HandedOver {

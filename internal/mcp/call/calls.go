@@ -45,9 +45,9 @@ func (cs *Calls) Post(ctx context.Context, w http.ResponseWriter, v *session.Vis
 		read = func(r *reader) (*protocol.Answer, error) { return r.join(request) }
 	}
 	c := newCall(cfg, v, v.In.Requests)
-	room := v.In.Share()
-	if !cfg.start(c, func() { defer room.Release(); c.run(read) }) {
-		room.Release()
+	c.room = v.In.Share()
+	if !cfg.start(c, func() { c.run(read) }) {
+		c.room.Release()
 		return fault.ErrStopped
 	}
 	left, err := c.deliver(ctx, w)

@@ -48,8 +48,7 @@ type Request struct {
 
 // New returns the request with its body still unread, and with the values of ctx.
 func New(ctx context.Context, r *http.Request) *Request {
-	in := &Request{Request: r.WithContext(context.WithoutCancel(ctx))}
-	in.Header = maps.Clone(r.Header)
+	in := &Request{Request: r.Clone(context.WithoutCancel(ctx))}
 	protocol.StripHopByHop(in.Header)
 	delete(in.Header, "Expect")
 	return in

@@ -261,7 +261,7 @@ func (db *DB) Close() error {
 	db.writing.Lock()
 	defer db.writing.Unlock()
 	err := db.flush()
-	db.state = state{stopped: errClosed}
+	db.state = state{stopped: errClosed, freezes: db.state.freezes}
 	db.publish()
 	return err
 }
