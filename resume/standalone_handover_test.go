@@ -2,6 +2,8 @@ package resume_test
 
 import (
 	"context"
+	"net/http"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -104,15 +106,21 @@ func TestWhatADeadReaderHadClaimedIsAGap(t *testing.T) {
 	})
 }
 
-func TestConnectionThatIsDisplacedWhileItWaitsIsToldOfTheGap(t *testing.T) {
+func TestConnectionThatIsDisplacedWhileItWaitsHasAGapAndSettlesForNobody(t *testing.T) {
 	t.Parallel()
 	onFakeClock(t, func(_ *testing.T, c *cluster) {
 		c.stallable().Store(true)
 		client := c.loud(c.listener())
-		client.Get("")
+		first := client.Get("")
 		shoutAndWait(client, "one")
-		time.AfterFunc(time.Second, func() { client.Get("").Close() })
+		var last sync.WaitGroup
+		last.Go(func() {
+			time.Sleep(time.Second)
+			time.AfterFunc(time.Second, first.Close)
+			client.Get("").Take("one")
+		})
 		client.Get("").Take(fixtureGap)
+		last.Wait()
 	})
 }
 
@@ -147,5 +155,52 @@ func TestCursorAtTheEndSettlesForADeadReader(t *testing.T) {
 		stream := client.Get("")
 		shout(client, "two")
 		stream.Take("two")
+	})
+}
+
+func TestServersStreamIsNotStartedOverWhenWhatWasStoredHasGone(t *testing.T) {
+	t.Parallel()
+	// The Go SDK replays all that it has to a GET with no cursor.
+	keepEvents := func(t *testing.T, c *cluster) {
+		t.Helper()
+		c.server = func() http.Handler { return c.keepingEvents(t, make(chan context.CancelFunc, 16)) }
+	}
+	hear := func(client mcptest.Client, stream *mcptest.Reply, texts ...string) {
+		for _, text := range texts {
+			shoutAndWait(client, text)
+			stream.Take(text)
+		}
+	}
+	t.Run("with age, and its holder is dead", func(t *testing.T) {
+		t.Parallel()
+		onFakeClock(t, func(t *testing.T, c *cluster) {
+			keepEvents(t, c)
+			doomed := c.listener()
+			client := c.loud(doomed)
+			stream := client.Get("")
+			hear(client, stream, "one", "two")
+			c.age(90 * time.Minute)
+			doomed.crash()
+			client = client.On(c.listener().url)
+			stream = client.Get(stream.Cursor)
+			time.Sleep(30 * time.Second)
+			hear(client, stream, "three")
+		})
+	})
+	t.Run("for a reader with other cookies", func(t *testing.T) {
+		t.Parallel()
+		onFakeClock(t, func(t *testing.T, c *cluster) {
+			keepEvents(t, c)
+			c.wrap = login{anonymous: true}.wrap
+			anonymous := c.loud(c.listener())
+			owner := as(anonymous, cookies("sid=ada/1"))
+			stream := owner.Get("")
+			hear(owner, stream, "one", "two")
+			stream.Close()
+			shoutAndWait(owner, "private")
+			stream = anonymous.Get("").Take(fixtureGap)
+			time.Sleep(10 * time.Second)
+			hear(anonymous, stream, "three")
+		})
 	})
 }

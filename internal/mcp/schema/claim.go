@@ -24,10 +24,11 @@ type Listeners struct {
 	// Sender is the reader that claimed the events up to Delivered, until it has said how many of them it sent.
 	Sender Claim `json:"sender,omitzero"`
 
-	Delivered int64  `json:"delivered,omitempty"` // the last event handed to a client
-	Stored    int64  `json:"stored,omitempty"`    // the last event of the previous holder
-	Upstream  string `json:"upstream,omitempty"`  // and where it left the server's stream
-	Earlier   string `json:"earlier,omitempty"`   // a place before that one
+	Delivered int64 `json:"delivered,omitempty"` // the last event handed to a client
+	Stored    int64 `json:"stored,omitempty"`    // the last event of the previous holder
+
+	// Trail is where the previous holder or the last event delivered leaves the server's stream. It outlasts the events.
+	Trail
 
 	Held bool `json:"held,omitempty"` // there has been a holder
 
@@ -36,3 +37,16 @@ type Listeners struct {
 
 // Grants returns what a reader needs for what is stored.
 func (l Listeners) Grants() Grants { return Grants{Cookies: l.Cookies} }
+
+// Trail is a place in the server's standalone stream, and one before that. Each is "<generation> <its event id>".
+type Trail struct {
+	Upstream string `json:"upstream,omitempty"`
+	Earlier  string `json:"earlier,omitempty"`
+}
+
+// Reach moves on to the place of a stored record, if it has one.
+func (t *Trail) Reach(place string) {
+	if place != "" && place != t.Upstream {
+		t.Earlier, t.Upstream = t.Upstream, place
+	}
+}

@@ -41,7 +41,7 @@ func TestVersionOneIsRead(t *testing.T) {
 	}, err)
 
 	listeners, err := DecodeState[Listeners]([]byte(storedListener))
-	check(listeners, Listeners{Reader: Claim{"a", "b"}, Holder: Claim{Token: "c"}, Wanted: true, Delivered: 2, Stored: 3, Upstream: "0 e"}, err)
+	check(listeners, Listeners{Reader: Claim{"a", "b"}, Holder: Claim{Token: "c"}, Wanted: true, Delivered: 2, Stored: 3, Trail: Trail{Upstream: "0 e"}}, err)
 
 	check(string(EncodeState(Restorer{Claim{"a", "b"}, 1})[0]), "\x01"+`{"token":"a","lease":"b","from":1}`, nil)
 

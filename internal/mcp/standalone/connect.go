@@ -42,21 +42,16 @@ func (h *holder) cursor(place string) string {
 	return ""
 }
 
-// reach notes the place of a stored record, if it has one.
-func (h *holder) reach(place string) {
-	if place != "" && place != h.upstream {
-		h.earlier, h.upstream = h.upstream, place
-	}
-}
-
 // open asks the server for its stream, from where the last holder left it.
 func (h *holder) open(ctx context.Context, first bool) (_ *upstream.Stream, err error) {
 	const maxConflicts = 5
-	sum, err := h.catchUp(ctx)
+	next, sum, err := h.catchUp(ctx, &h.trail)
+	h.writer.Next = max(h.writer.Next, next)
 	if err != nil {
 		return nil, journal.Fault(err)
 	}
-	src := upstream.NewStream(schema.Position{Cursor: h.cursor(h.upstream), Message: h.cursor(h.upstream), Earlier: h.cursor(h.earlier), Sum: sum})
+	last := h.cursor(h.trail.Upstream)
+	src := upstream.NewStream(schema.Position{Cursor: last, Message: last, Earlier: h.cursor(h.trail.Earlier), Sum: sum})
 	for attempt := range (retry.Policy{First: 20 * time.Millisecond, Max: time.Second}).Attempts(ctx) {
 		// 409 is a server that has not yet noticed that the last holder is gone.
 		if err = h.connect(ctx, src, first); !fault.RejectedWith(err, http.StatusConflict) || attempt == maxConflicts {
@@ -66,27 +61,26 @@ func (h *holder) open(ctx context.Context, first bool) (_ *upstream.Stream, err 
 	return src, err
 }
 
-// catchUp reads the end of the stream, which is ahead of the register if its holder
-// died. It returns the last message's checksum, if that is stored as the server sent it.
-func (h *holder) catchUp(ctx context.Context) (sum uint64, err error) {
+// catchUp moves a trail to the end of the stream, which is ahead of the register unless its holder has left.
+// It returns the next index, and the last message's checksum if that is stored as the server sent it.
+func (e *end) catchUp(ctx context.Context, trail *schema.Trail) (next int64, sum uint64, err error) {
 	const tail = 16
-	info, err := h.Store.Stat(ctx, h.key)
+	info, err := e.Store.Stat(ctx, e.key)
 	if err == nil {
-		h.writer.Next = max(h.writer.Next, info.Next)
-		err = h.Store.Scan(ctx, h.key, max(info.First, info.Next-tail)-1, info.Epoch, func(e store.Event) error {
-			rec, _ := schema.Decode(e) // one that cannot be read has no place
-			h.reach(rec.Upstream)
+		err = e.Store.Scan(ctx, e.key, max(info.First, info.Next-tail)-1, info.Epoch, func(event store.Event) error {
+			rec, _ := schema.Decode(event) // one that cannot be read has no place
+			trail.Reach(rec.Upstream)
 			sum = 0
-			if rec.Kind == schema.KindMessage && h.Relay.Filter == nil && !(jsonrpc.Message{Raw: rec.Data}).Get("id").Exists() {
+			if rec.Kind == schema.KindMessage && e.Relay.Filter == nil && !(jsonrpc.Message{Raw: rec.Data}).Get("id").Exists() {
 				sum = upstream.Checksum(rec.Data)
 			}
 			return nil
 		})
 	}
 	if errors.Is(err, store.ErrNotFound) || journal.IsEvicted(err) {
-		return 0, nil
+		return info.Next, 0, nil
 	}
-	return sum, err
+	return info.Next, sum, err
 }
 
 // connect resumes the server's stream if it can. Otherwise it opens a new one,

@@ -23,10 +23,7 @@ type holder struct {
 	get    upstream.Request
 	writer journal.Writer
 	gap    pendingGap
-
-	// Where the stored events leave the server's stream, and a place before
-	// that. Each is "<generation> <its event id>".
-	upstream, earlier string
+	trail  schema.Trail // where the stored events leave the server's stream
 }
 
 // Reopen moves the stream, if a client wants it, to a restored session. Where this request cannot do
@@ -72,7 +69,7 @@ func (e *end) hold(ctx context.Context, at schema.Home, allows func(schema.Liste
 		return free
 	})
 	h := &holder{
-		end: e, at: at, get: e.visit.Own(http.MethodGet, nil), upstream: state.Upstream, earlier: state.Earlier,
+		end: e, at: at, get: e.visit.Own(http.MethodGet, nil), trail: state.Trail,
 		writer: journal.Writer{Store: e.Store, Key: e.key, Next: max(state.Stored, state.Delivered) + 1, Sole: true},
 	}
 	opened, done := make(chan error, 1), e.Life.Track(e.Life.Serving)
@@ -118,7 +115,7 @@ func (h *holder) run(first bool, opened chan<- error) {
 	cancel(nil)
 	h.leave(func(state *schema.Listeners) bool {
 		mine := state.Holder == h.me
-		state.Holder, state.Stored, state.Upstream, state.Earlier = schema.Claim{}, h.writer.Next-1, h.upstream, h.earlier
+		state.Holder, state.Stored, state.Trail = schema.Claim{}, h.writer.Next-1, h.trail
 		state.Wanted = !unoffered && (!unread || state.Reader != schema.Claim{})
 		return mine
 	})
@@ -150,7 +147,7 @@ func (h *holder) copy(ctx context.Context, src *upstream.Stream) {
 		}
 		err := h.store(ctx, records)
 		if err == nil {
-			h.earlier = h.place(src.Earlier)
+			h.trail.Earlier = h.place(src.Earlier)
 		}
 		return err
 	})
@@ -172,7 +169,7 @@ func (h *holder) store(ctx context.Context, records []schema.Record) error {
 			h.writer.Next += int64(len(records))
 			return err
 		}
-		h.reach(run[len(run)-1].Upstream)
+		h.trail.Reach(run[len(run)-1].Upstream)
 		records = records[len(run):]
 	}
 	return nil

@@ -93,7 +93,7 @@ func (s *Streams) Serve(ctx context.Context, w http.ResponseWriter, v *session.V
 	defer out.Close()
 	if gap == nil {
 		out.Prime()
-	} else if out.Send(gap) { // no id comes before it, or a client could resume past it
+	} else if out.Send(gap) && state.Reader == r.me { // no id comes before it, or a client could resume past it
 		r.delivered.Store(at.Index)
 	}
 	if !out.Failed {
@@ -168,6 +168,11 @@ func (r *reader) take(ctx context.Context, records []schema.Record, batches rela
 	last := records[len(records)-1].Index
 	r.claimed.Store(last)
 	_, mine, err := r.listeners.Update(ctx, func(state *schema.Listeners) bool {
+		for _, rec := range records {
+			if rec.Index > max(state.Delivered, state.Stored) {
+				state.Reach(rec.Upstream)
+			}
+		}
 		state.Delivered, state.Sender = max(state.Delivered, last), r.me
 		return state.Reader == r.me
 	})

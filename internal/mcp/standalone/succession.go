@@ -58,7 +58,7 @@ func (r *reader) seat(state *schema.Listeners) {
 // Refusing this one would punish a client whose cookie has only expired.
 func (r *reader) startAfresh(ctx context.Context, state schema.Listeners) (_ schema.Listeners, err error) {
 	for empty := false; !empty; {
-		if err := r.drop(ctx); err != nil {
+		if err := r.drop(ctx, state.Trail); err != nil {
 			return state, err
 		}
 		stored, mine := state.Stored, false
@@ -79,8 +79,8 @@ func (r *reader) startAfresh(ctx context.Context, state schema.Listeners) (_ sch
 	return state, err
 }
 
-// drop turns all that is stored into a gap.
-func (r *reader) drop(ctx context.Context) error {
+// drop turns all that is stored into a gap, and leaves the next holder the trail, or the server would repeat it.
+func (r *reader) drop(ctx context.Context, trail schema.Trail) error {
 	info, err := r.Store.Stat(ctx, r.key)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
@@ -89,6 +89,15 @@ func (r *reader) drop(ctx context.Context) error {
 	}
 	// This fences the holder, which may not have heard yet that it is displaced.
 	fence, err := r.Store.Append(ctx, store.AppendRequest{Key: r.key, Epoch: info.Epoch, Events: schema.Encode(schema.Record{Kind: schema.KindGap})})
+	if err == nil {
+		_, _, err = r.catchUp(ctx, &trail)
+	}
+	if err == nil {
+		_, _, err = r.listeners.Update(ctx, func(state *schema.Listeners) bool {
+			state.Trail = trail
+			return true
+		})
+	}
 	if err != nil {
 		return err
 	}
@@ -105,19 +114,24 @@ func (r *reader) standBy(ctx context.Context, batches relay.Channel) error {
 		return err
 	}
 	had := r.delivered.Swap(schema.NoIndex)
-	state, err := r.reenter(ctx)
-	if err != nil {
-		return err
+	for {
+		state, err := r.reenter(ctx)
+		if err != nil {
+			return err
+		}
+		state, unsure, err := r.inherit(ctx, state)
+		if err != nil {
+			return err
+		}
+		if state.Reader != r.me {
+			continue
+		}
+		gap, err := r.begin(ctx, max(had, state.Delivered), unsure)
+		if err != nil {
+			return err
+		}
+		return batches.Write(ctx, gap)
 	}
-	state, unsure, err := r.inherit(ctx, state)
-	if err != nil {
-		return err
-	}
-	gap, err := r.begin(ctx, max(had, state.Delivered), unsure)
-	if err != nil {
-		return err
-	}
-	return batches.Write(ctx, gap)
 }
 
 // reenter makes this the reader once there is no other.
