@@ -3,11 +3,15 @@ package resume_test
 import (
 	"context"
 	"net/http"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/tidwall/gjson"
+
+	"github.com/mcp-streamd/streamd/internal/base/retry"
 	"github.com/mcp-streamd/streamd/internal/mcp/schema"
 	"github.com/mcp-streamd/streamd/internal/testkit/mcptest"
 	"github.com/mcp-streamd/streamd/store"
@@ -201,6 +205,29 @@ func TestServersStreamIsNotStartedOverWhenWhatWasStoredHasGone(t *testing.T) {
 			stream = anonymous.Get("").Take(fixtureGap)
 			time.Sleep(10 * time.Second)
 			hear(anonymous, stream, "three")
+		})
+	})
+	t.Run("or replayed from an old place to a reader with other cookies", func(t *testing.T) {
+		t.Parallel()
+		onFakeClock(t, func(t *testing.T, c *cluster) {
+			var resumes atomic.Int64
+			c.script(func(w http.ResponseWriter, r *http.Request, _ gjson.Result) {
+				if r.Header.Get("Last-Event-ID") != "" {
+					resumes.Add(1)
+				}
+				mcptest.Send(w)
+				for n := 1; n <= 2 && retry.Sleep(r.Context(), time.Second); n++ {
+					mcptest.Send(w, mcptest.Progress(n)+"\nid: "+strconv.Itoa(n))
+				}
+				<-r.Context().Done()
+			})
+			anonymous := c.connect(c.listener())
+			as(anonymous, cookies("sid=ada/1")).Get("").Take("1").Close()
+			time.Sleep(5 * time.Second)
+			c.age(90 * time.Minute)
+			anonymous.Get("").Take("gap")
+			time.Sleep(10 * time.Second)
+			equal(t, "resumes on the server", resumes.Load(), 0)
 		})
 	})
 }

@@ -25,9 +25,10 @@ type Listeners struct {
 	Sender Claim `json:"sender,omitzero"`
 
 	Delivered int64 `json:"delivered,omitempty"` // the last event handed to a client
-	Stored    int64 `json:"stored,omitempty"`    // the last event of the previous holder
 
-	// Trail is where the previous holder or the last event delivered leaves the server's stream. It outlasts the events.
+	// Trail is where the events up to Stored leave the server's stream, and outlasts them.
+	// A reader moves both along, and so does a holder when it leaves.
+	Stored int64 `json:"stored,omitempty"`
 	Trail
 
 	Held bool `json:"held,omitempty"` // there has been a holder

@@ -169,7 +169,8 @@ func (r *reader) take(ctx context.Context, records []schema.Record, batches rela
 	r.claimed.Store(last)
 	_, mine, err := r.listeners.Update(ctx, func(state *schema.Listeners) bool {
 		for _, rec := range records {
-			if rec.Index > max(state.Delivered, state.Stored) {
+			if rec.Index > state.Stored && rec.Upstream != "" {
+				state.Stored = rec.Index
 				state.Reach(rec.Upstream)
 			}
 		}

@@ -8,7 +8,6 @@ import (
 	"github.com/mcp-streamd/streamd/internal/mcp/fault"
 	"github.com/mcp-streamd/streamd/internal/mcp/relay"
 	"github.com/mcp-streamd/streamd/internal/mcp/schema"
-	"github.com/mcp-streamd/streamd/store"
 )
 
 const (
@@ -19,90 +18,6 @@ const (
 	// handoverTime is how long a displaced reader has to say how much of what it claimed was sent.
 	handoverTime = 3 * time.Second
 )
-
-// enter makes this the reader. unread says that the stream had a holder and no reader.
-func (r *reader) enter(ctx context.Context) (state schema.Listeners, unread bool, err error) {
-	var admitted bool
-	state, _, err = r.claim(ctx, func(state *schema.Listeners) bool {
-		unread = state.Reader == schema.Claim{} && state.Holder != schema.Claim{}
-		if admitted = r.mayRead(*state); admitted {
-			r.seat(state)
-		} else {
-			// With no holder, the server judges this request's own GET.
-			state.Reader, state.Wanted, state.Holder = r.me, true, schema.Claim{}
-		}
-		return true
-	})
-	if err == nil && !admitted {
-		if state, err = r.startAfresh(ctx, state); err != nil {
-			r.disown()
-		}
-	}
-	return state, unread, err
-}
-
-// mayRead reports whether this request has the cookies that the stream was stored for.
-func (r *reader) mayRead(state schema.Listeners) bool {
-	held, _ := r.visit.Grants()
-	traits := r.visit.State().Owner.Traits
-	return traits == nil || !traits.Anonymous || held.Cover(state.Grants())
-}
-
-// seat makes this the reader, for whose cookies the stream is stored from now on.
-func (r *reader) seat(state *schema.Listeners) {
-	_, needs := r.visit.Grants()
-	state.Reader, state.Wanted, state.Cookies = r.me, true, needs.Cookies
-}
-
-// startAfresh turns what was stored for a reader with other cookies into a gap.
-// Refusing this one would punish a client whose cookie has only expired.
-func (r *reader) startAfresh(ctx context.Context, state schema.Listeners) (_ schema.Listeners, err error) {
-	for empty := false; !empty; {
-		if err := r.drop(ctx, state.Trail); err != nil {
-			return state, err
-		}
-		stored, mine := state.Stored, false
-		state, mine, err = r.listeners.Update(ctx, func(state *schema.Listeners) bool {
-			if state.Reader != r.me {
-				return false // a later connection has come, and this one will stand by
-			}
-			if empty = state.Holder == (schema.Claim{}) && state.Stored == stored; empty {
-				r.seat(state)
-			}
-			state.Holder = schema.Claim{}
-			return true
-		})
-		if !mine {
-			break
-		}
-	}
-	return state, err
-}
-
-// drop turns all that is stored into a gap, and leaves the next holder the trail, or the server would repeat it.
-func (r *reader) drop(ctx context.Context, trail schema.Trail) error {
-	info, err := r.Store.Stat(ctx, r.key)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	// This fences the holder, which may not have heard yet that it is displaced.
-	fence, err := r.Store.Append(ctx, store.AppendRequest{Key: r.key, Epoch: info.Epoch, Events: schema.Encode(schema.Record{Kind: schema.KindGap})})
-	if err == nil {
-		_, _, err = r.catchUp(ctx, &trail)
-	}
-	if err == nil {
-		_, _, err = r.listeners.Update(ctx, func(state *schema.Listeners) bool {
-			state.Trail = trail
-			return true
-		})
-	}
-	if err != nil {
-		return err
-	}
-	return r.Store.Retry(ctx, func(ctx context.Context) error { return r.Store.Backend.Purge(ctx, r.key, fence.Index) })
-}
 
 // standBy returns nil once this is the reader again. If a displaced connection
 // were closed, two clients of one session would evict each other for ever.
