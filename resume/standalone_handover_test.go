@@ -207,6 +207,21 @@ func TestServersStreamIsNotStartedOverWhenWhatWasStoredHasGone(t *testing.T) {
 			hear(anonymous, stream, "three")
 		})
 	})
+	t.Run("with age, for a reader with other cookies", func(t *testing.T) {
+		t.Parallel()
+		onFakeClock(t, func(t *testing.T, c *cluster) {
+			keepEvents(t, c)
+			anonymous := c.loud(c.listener())
+			owner := as(anonymous, cookies("sid=ada/1"))
+			stream := owner.Get("")
+			hear(owner, stream, "one", "two")
+			stream.Close()
+			time.Sleep(3 * time.Hour)
+			stream = anonymous.Get("").Take(fixtureGap)
+			time.Sleep(10 * time.Second)
+			hear(anonymous, stream, "three")
+		})
+	})
 	t.Run("or replayed from an old place to a reader with other cookies", func(t *testing.T) {
 		t.Parallel()
 		onFakeClock(t, func(t *testing.T, c *cluster) {

@@ -2,8 +2,10 @@ package standalone
 
 import (
 	"context"
+	"strings"
 
 	"github.com/mcp-streamd/streamd/internal/mcp/schema"
+	"github.com/mcp-streamd/streamd/internal/mcp/upstream/sdks"
 	"github.com/mcp-streamd/streamd/store"
 )
 
@@ -86,7 +88,7 @@ func (r *reader) drop(ctx context.Context, last int64) (int64, error) {
 }
 
 // passOver moves the trail past the events before a fence, or the server would send them again.
-// If some of them have gone and left no place, the trail is lost too.
+// If some have gone and left no place, no trail is better than an old one, except on a server that would then start over.
 func (r *reader) passOver(ctx context.Context, fence int64) error {
 	var trail schema.Trail
 	if _, _, err := r.catchUp(ctx, &trail); err != nil {
@@ -94,7 +96,8 @@ func (r *reader) passOver(ctx context.Context, fence int64) error {
 	}
 	_, _, err := r.listeners.Update(ctx, func(state *schema.Listeners) bool {
 		behind := state.Stored < fence
-		if trail.Upstream != "" || state.Stored < fence-1 {
+		_, cursor, _ := strings.Cut(state.Upstream, " ")
+		if trail.Upstream != "" || state.Stored < fence-1 && !sdks.Server(cursor, 0).Restarts {
 			state.Trail = trail
 		}
 		state.Stored = fence
