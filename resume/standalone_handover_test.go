@@ -191,37 +191,27 @@ func TestServersStreamIsNotStartedOverWhenWhatWasStoredHasGone(t *testing.T) {
 			hear(client, stream, "three")
 		})
 	})
-	t.Run("for a reader with other cookies", func(t *testing.T) {
-		t.Parallel()
-		onFakeClock(t, func(t *testing.T, c *cluster) {
-			keepEvents(t, c)
-			c.wrap = login{anonymous: true}.wrap
-			anonymous := c.loud(c.listener())
-			owner := as(anonymous, cookies("sid=ada/1"))
-			stream := owner.Get("")
-			hear(owner, stream, "one", "two")
-			stream.Close()
-			shoutAndWait(owner, "private")
-			stream = anonymous.Get("").Take(fixtureGap)
-			time.Sleep(10 * time.Second)
-			hear(anonymous, stream, "three")
+	for name, meanwhile := range map[string]func(owner mcptest.Client){
+		"for a reader with other cookies":           func(owner mcptest.Client) { shoutAndWait(owner, "private") },
+		"with age, for a reader with other cookies": func(mcptest.Client) { time.Sleep(3 * time.Hour) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			onFakeClock(t, func(t *testing.T, c *cluster) {
+				keepEvents(t, c)
+				c.wrap = login{anonymous: true}.wrap
+				anonymous := c.loud(c.listener())
+				owner := as(anonymous, cookies("sid=ada/1"))
+				stream := owner.Get("")
+				hear(owner, stream, "one", "two")
+				stream.Close()
+				meanwhile(owner)
+				stream = anonymous.Get("").Take(fixtureGap)
+				time.Sleep(10 * time.Second)
+				hear(anonymous, stream, "three")
+			})
 		})
-	})
-	t.Run("with age, for a reader with other cookies", func(t *testing.T) {
-		t.Parallel()
-		onFakeClock(t, func(t *testing.T, c *cluster) {
-			keepEvents(t, c)
-			anonymous := c.loud(c.listener())
-			owner := as(anonymous, cookies("sid=ada/1"))
-			stream := owner.Get("")
-			hear(owner, stream, "one", "two")
-			stream.Close()
-			time.Sleep(3 * time.Hour)
-			stream = anonymous.Get("").Take(fixtureGap)
-			time.Sleep(10 * time.Second)
-			hear(anonymous, stream, "three")
-		})
-	})
+	}
 	t.Run("or replayed from an old place to a reader with other cookies", func(t *testing.T) {
 		t.Parallel()
 		onFakeClock(t, func(t *testing.T, c *cluster) {

@@ -208,7 +208,7 @@ func TestBadRequestsForCalls(t *testing.T) {
 	f := newFixture(t)
 	ref := f.session(schema.NewName(), "c")
 	madeUp := base64.RawURLEncoding.EncodeToString([]byte(`{"u":[{"i":0,"r":true}]}`))
-	for _, q := range []timeline.CallQuery{{Cursor: "?"}, {Cursor: madeUp}, {Limit: -1}, {Limit: 501}} {
+	for _, q := range []timeline.CallQuery{{Cursor: "?"}, {Cursor: "W10"}, {Cursor: madeUp}, {Limit: -1}, {Limit: 501}} {
 		if _, err := f.Calls(f.ctx, ref, q); !errors.Is(err, store.ErrInvalid) {
 			t.Errorf("%+v: %v", q, err)
 		}
