@@ -2,14 +2,11 @@ package timeline
 
 import (
 	"cmp"
-	"crypto/aes"
-	"crypto/cipher"
-	"crypto/rand"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"sync"
 
+	"github.com/mcp-streamd/streamd/internal/base/seal"
 	"github.com/mcp-streamd/streamd/store"
 )
 
@@ -26,26 +23,17 @@ func checkLimit(limit int) (int, error) {
 
 type cursor interface{ listCursor | callCursor }
 
-// cursorCipher seals cursors. The store's tokens in them can have a whole id, and a made-up one could ask for any amount of reading.
-var cursorCipher = sync.OnceValue(func() cipher.AEAD {
-	key := make([]byte, 32)
-	_, _ = rand.Read(key) // none of these three can fail
-	block, _ := aes.NewCipher(key)
-	aead, _ := cipher.NewGCMWithRandomNonce(block)
-	return aead
-})
+// cursorKey seals cursors. The store's tokens in them can have a whole id, and a made-up one could ask for any amount of reading.
+var cursorKey = sync.OnceValue(seal.NewKey)
 
 func encodeCursor[T cursor](c T) string {
 	data, _ := json.Marshal(c) // these are plain structs
-	return base64.RawURLEncoding.EncodeToString(cursorCipher().Seal(nil, nil, data, nil))
+	return cursorKey().Seal(data)
 }
 
 func decodeCursor[T cursor](text string) (c T, err error) {
-	data, err := base64.RawURLEncoding.DecodeString(text)
-	if err == nil {
-		data, err = cursorCipher().Open(nil, nil, data, nil)
-	}
-	if err != nil || json.Unmarshal(data, &c) != nil {
+	data, ok := cursorKey().Open(text)
+	if !ok || json.Unmarshal(data, &c) != nil {
 		return c, errCursor
 	}
 	return c, nil
